@@ -1,0 +1,104 @@
+package ledger
+
+import (
+	"bytes"
+	"time"
+
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/money"
+)
+
+// Open opens a run's account. If the job key already has a run, it returns that
+// run's id instead. An external job whose run has closed goes on in a new run,
+// with only the money that the earlier one left. The event takes over opened.
+func (s *State) Open(now time.Time, runID string, opened *pb.RunOpened) (string, []*pb.Event, error) {
+	if s.data.GetRuns()[runID] != nil {
+		return runID, nil, nil
+	}
+	tenant := tenantOf(opened.GetPrincipal())
+	if job := s.data.GetJobs()[Scoped(tenant, opened.GetJobKey())]; job != nil && now.UnixNano() < job.GetExpires() {
+		switch {
+		case job.GetPrincipal() != opened.GetPrincipal() || job.GetKind() != opened.GetKind() || !bytes.Equal(job.GetDigest(), opened.GetJobDigest()):
+			return "", nil, ErrJobTaken
+		case job.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL || s.data.GetRuns()[job.GetRunId()] != nil:
+			return job.GetRunId(), nil, nil
+		}
+		opened.Budget, opened.Continues = money.Amount(job.GetLeft()).String(), job.GetRunId()
+		opened.JobExpires = timestamp(job.GetExpires())
+	}
+	return runID, []*pb.Event{{Tenant: tenant, RunId: runID, Kind: &pb.Event_RunOpened{RunOpened: opened}}}, nil
+}
+
+// Ending says why a run is being closed.
+type Ending int
+
+const (
+	// Done means that its work is over.
+	Done Ending = iota
+	// Canceled means that someone stopped it. A canceled job gets no more money.
+	Canceled
+	// Abandoned means that it never started.
+	Abandoned
+)
+
+// Close closes a run, or seals it if it has open holds. [State.Finish] then closes it after the last of them.
+func (s *State) Close(runID string, why Ending) []*pb.Event {
+	run := s.data.GetRuns()[runID]
+	switch {
+	case run == nil || run.GetSealed():
+		return nil
+	case run.GetOpenHolds() == 0 && why != Canceled:
+		return closed(runID, run, why == Abandoned)
+	}
+	return []*pb.Event{{Tenant: tenantOf(run.GetOpened().GetPrincipal()), RunId: runID, Kind: &pb.Event_RunSealed{RunSealed: &pb.RunSealed{Canceled: why == Canceled}}}}
+}
+
+// Finish closes a sealed run that has no open hold left.
+func (s *State) Finish(runID string) []*pb.Event {
+	run := s.data.GetRuns()[runID]
+	if !run.GetSealed() || run.GetOpenHolds() > 0 {
+		return nil
+	}
+	return closed(runID, run, false)
+}
+
+func closed(runID string, run *pb.RunAccount, abandoned bool) []*pb.Event {
+	end := &pb.RunClosed{Abandoned: abandoned}
+	switch {
+	case abandoned:
+		end.State, end.Reason = pb.RunState_RUN_STATE_FAILED, "the server stopped before the run began: start it again"
+	case run.GetOpened().GetKind() != pb.RunKind_RUN_KIND_EXTERNAL:
+		// The executor writes the terminal event.
+	case run.GetCanceled():
+		end.State = pb.RunState_RUN_STATE_CANCELED
+	case run.GetExhausted() != "":
+		end.State, end.Reason = pb.RunState_RUN_STATE_EXHAUSTED, run.GetExhausted()
+	case !run.GetServed() && run.GetFailure() != "":
+		end.State, end.Reason = pb.RunState_RUN_STATE_FAILED, run.GetFailure()
+	default:
+		end.State = pb.RunState_RUN_STATE_COMPLETED
+	}
+	return []*pb.Event{{Tenant: tenantOf(run.GetOpened().GetPrincipal()), RunId: runID, Kind: &pb.Event_RunClosed{RunClosed: end}}}
+}
+
+// Idle lists the external runs that have had no call for as long as they allow.
+func (s *State) Idle(now time.Time) (runIDs []string) {
+	for id, run := range s.data.GetRuns() {
+		opened := run.GetOpened()
+		if opened.GetKind() == pb.RunKind_RUN_KIND_EXTERNAL && run.GetOpenHolds() == 0 &&
+			now.Sub(time.Unix(0, run.GetActive())) >= opened.GetIdle().AsDuration() {
+			runIDs = append(runIDs, id)
+		}
+	}
+	return runIDs
+}
+
+// Left is what a run can still spend before its final answer, within every cap above it.
+func (s *State) Left(now time.Time, rules *Rules, runID string) money.Amount {
+	run := s.data.GetRuns()[runID]
+	if run == nil {
+		return 0
+	}
+	above := s.chain(now, rules, run)
+	return max(0, min(standing(now, run, false).Left, above.tightest().Left()))
+}
