@@ -1,0 +1,134 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+)
+
+// ErrBrokenChain means that a lane's commits have a gap, or that one was altered.
+var ErrBrokenChain = errors.New("the hash chain is broken")
+
+// Machine is the state that a lane's events fold into.
+type Machine interface {
+	// Apply folds in one event, live or in replay. An error stops the lane.
+	Apply(*pb.Event) error
+	Snapshot() ([]byte, error)
+	// Restore is called at most once, before any Apply.
+	Restore([]byte) error
+}
+
+// head is where a lane's chain ends.
+type head struct {
+	sequence, epoch uint64
+	hash            []byte
+}
+
+// Own takes over a lane, whoever had it, and replays it into an empty machine.
+// It gives [ErrFenced] if yet another writer came in between.
+func (j *Journal) Own(ctx context.Context, name string, machine Machine) (*Lane, error) {
+	lane := newLane(j, name, machine)
+	if err := lane.takeOver(ctx); err != nil {
+		return nil, fmt.Errorf("lane %s: %w", name, err)
+	}
+	lane.start()
+	return lane, nil
+}
+
+func (l *Lane) takeOver(ctx context.Context) error {
+	if err := l.restore(ctx); err != nil {
+		return err
+	}
+
+	// The marker is unconditional, so that a busy incumbent cannot starve us: its next commit fails.
+	marker, err := proto.Marshal(&pb.Commit{Format: Format, Marker: true})
+	if err != nil {
+		return err
+	}
+	var end uint64
+	if err := l.persist(ctx, func(ctx context.Context) error {
+		ack, err := l.journal.js.Publish(ctx, l.name, marker)
+		if err == nil {
+			end = ack.Sequence
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	if err := l.replay(ctx, end); err != nil {
+		return err
+	}
+
+	// Reads can be stale. Only this commit proves that the replay saw the tail.
+	l.head.sequence = end
+	l.head.epoch++
+	return l.commit(ctx, &pb.Commit{Nonce: []byte(rand.Text())}, nil)
+}
+
+func (l *Lane) replay(ctx context.Context, end uint64) error {
+	if l.head.sequence >= end {
+		return fmt.Errorf("%w: a checkpoint is at commit %d, and the stream ends at %d; restore the data from a backup", ErrBrokenChain, l.head.sequence, end)
+	}
+	reached := errors.New("reached the marker")
+	err := l.journal.consume(ctx, l.name, l.head.sequence, func(sequence uint64, data []byte) error {
+		if sequence >= end {
+			return reached
+		}
+		commit, err := l.journal.decode(ctx, data)
+		switch {
+		case err != nil:
+			return fmt.Errorf("commit %d: %w", sequence, err)
+		case commit.GetMarker():
+			return nil
+		case !bytes.Equal(commit.GetPrevious(), l.head.hash) || commit.GetEpoch() < l.head.epoch:
+			return fmt.Errorf("%w between commits %d and %d; nothing can be spent here until the data is restored from a backup", ErrBrokenChain, l.head.sequence, sequence)
+		}
+		for _, event := range commit.GetEvents() {
+			if err := l.machine.Apply(event); err != nil {
+				return fmt.Errorf("commit %d: %w", sequence, err)
+			}
+			l.now = event.GetTime().AsTime()
+		}
+		hash := sha256.Sum256(data)
+		l.head = head{sequence, commit.GetEpoch(), hash[:]}
+		l.sinceCheckpoint += len(data)
+		return nil
+	})
+	if errors.Is(err, reached) {
+		return nil
+	}
+	return err
+}
+
+// commit appends one message to the chain. Body is its events, encoded as the fields of a Commit.
+func (l *Lane) commit(ctx context.Context, commit *pb.Commit, body []byte) error {
+	commit.Format, commit.Epoch, commit.Previous = Format, l.head.epoch, l.head.hash
+	if len(body) > maxInlineBytes {
+		commit.Object = objectName(body)
+		if err := l.persist(ctx, func(ctx context.Context) error {
+			_, err := l.journal.objects.PutBytes(ctx, commit.GetObject(), body)
+			return err
+		}); err != nil {
+			return err
+		}
+		body = nil
+	}
+	data, err := proto.MarshalOptions{}.MarshalAppend(body, commit)
+	if err != nil {
+		return err
+	}
+	sequence, err := l.store(ctx, l.head.sequence, data)
+	if err != nil {
+		return err
+	}
+	hash := sha256.Sum256(data)
+	l.head.sequence, l.head.hash = sequence, hash[:]
+	return nil
+}

@@ -1,0 +1,216 @@
+// Package projection keeps a disposable SQLite store in step with the journal.
+//
+// A projection is a consumer of its own: one that is stopped, slow or deleted
+// delays no run and no other projection. It folds commits into memory, and
+// writes them out with its position about once a second. A store that is
+// missing, damaged, of another schema or of another journal is built again.
+package projection
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/journal"
+)
+
+const (
+	flushEvery = time.Second
+	// flushEvents bounds memory while a projection is being rebuilt.
+	flushEvents = 200_000
+	// patience is how long a read waits for the projection to catch up.
+	patience = 5 * time.Second
+)
+
+// ErrBehind means that a read would be stale.
+var ErrBehind = errors.New("the query store has not caught up with the journal")
+
+// Folder is what a projection makes of events. Its methods run under the projection's lock.
+type Folder interface {
+	// Fold takes in one commit.
+	Fold(sequence uint64, events []*pb.Event) error
+	// Drain hands over what has changed since the last call.
+	Drain() (Changes, error)
+}
+
+// Changes are a folder's writes.
+type Changes struct {
+	// Write runs outside the lock, in the transaction that stores the position.
+	Write func(*sql.Tx) error
+	// Stored, if set, runs under the lock once that has committed.
+	Stored func()
+}
+
+// Projection is one store and its consumer.
+type Projection struct {
+	// DB is for queries, after [Projection.Flush].
+	DB *sql.DB
+	// Mutex guards the folder.
+	sync.Mutex
+
+	journal  *journal.Journal
+	folder   Folder
+	position uint64
+	unsaved  int
+	advanced chan struct{} // nil while nobody waits
+
+	flushing sync.Mutex // guards saved and broken
+	saved    uint64
+	broken   error
+}
+
+// Open opens or creates the store at path. Its schema is its version.
+func Open(ctx context.Context, j *journal.Journal, path, schema string, folder Folder, log *slog.Logger) (*Projection, error) {
+	last, err := j.Last(ctx)
+	if err != nil {
+		return nil, err
+	}
+	db, position, err := openStore(ctx, path, j.ID(), schema, last)
+	if err != nil {
+		log.Warn("rebuilding a query store", "path", path, "because", err)
+		if err = removeStore(path); err == nil {
+			db, position, err = openStore(ctx, path, j.ID(), schema, last)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("query store %s: %w", path, err)
+	}
+	return &Projection{DB: db, journal: j, folder: folder, position: position, saved: position}, nil
+}
+
+// Run follows the journal until the context ends, and then closes the store.
+func (p *Projection) Run(ctx context.Context) error {
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.follow(running) })
+	group.Go(func() error {
+		for tick := time.Tick(flushEvery); ; {
+			select {
+			case <-running.Done():
+				return nil
+			case <-tick:
+				if err := p.flush(running); err != nil {
+					return err
+				}
+			}
+		}
+	})
+	err := group.Wait()
+	if ctx.Err() != nil {
+		err = p.flush(ctx)
+	}
+	return errors.Join(err, p.DB.Close())
+}
+
+// follow outlasts a JetStream that goes away, but not a commit that it cannot fold.
+func (p *Projection) follow(ctx context.Context) error {
+	for {
+		var foldErr error
+		_ = p.journal.Follow(ctx, p.Position(), func(sequence uint64, events []*pb.Event) error {
+			var full bool
+			if full, foldErr = p.fold(sequence, events); full && foldErr == nil {
+				foldErr = p.flush(ctx)
+			}
+			return foldErr
+		})
+		if foldErr != nil {
+			return foldErr
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+func (p *Projection) fold(sequence uint64, events []*pb.Event) (full bool, err error) {
+	p.Lock()
+	defer p.Unlock()
+	if err := p.folder.Fold(sequence, events); err != nil {
+		return false, fmt.Errorf("project commit %d: %w", sequence, err)
+	}
+	p.position = sequence
+	p.unsaved += len(events)
+	if p.advanced != nil {
+		close(p.advanced)
+		p.advanced = nil
+	}
+	return p.unsaved > flushEvents, nil
+}
+
+// Position is the last commit that has been folded.
+func (p *Projection) Position() uint64 {
+	p.Lock()
+	defer p.Unlock()
+	return p.position
+}
+
+// Sync waits until the folder has everything that was committed before the call.
+func (p *Projection) Sync(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	last, err := p.journal.Last(bounded)
+	if err != nil {
+		return errors.Join(ErrBehind, ctx.Err())
+	}
+	for {
+		p.Lock()
+		if p.position >= last {
+			p.Unlock()
+			return nil
+		}
+		if p.advanced == nil {
+			p.advanced = make(chan struct{})
+		}
+		advanced := p.advanced
+		p.Unlock()
+		select {
+		case <-advanced:
+		case <-bounded.Done():
+			return errors.Join(ErrBehind, ctx.Err())
+		}
+	}
+}
+
+// Flush waits until the store has everything that was committed before the call.
+func (p *Projection) Flush(ctx context.Context) error {
+	if err := p.Sync(ctx); err != nil {
+		return err
+	}
+	return p.flush(ctx)
+}
+
+// flush is never abandoned halfway, since the folder does not hand changes over twice.
+func (p *Projection) flush(ctx context.Context) error {
+	p.flushing.Lock()
+	defer p.flushing.Unlock()
+	p.Lock()
+	position := p.position
+	if position == p.saved || p.broken != nil {
+		p.Unlock()
+		return p.broken
+	}
+	changes, err := p.folder.Drain()
+	p.unsaved = 0
+	p.Unlock()
+	if err == nil {
+		err = store(context.WithoutCancel(ctx), p.DB, position, changes.Write)
+	}
+	if p.broken = err; err != nil {
+		return err
+	}
+	p.saved = position
+	if changes.Stored != nil {
+		p.Lock()
+		defer p.Unlock()
+		changes.Stored()
+	}
+	return nil
+}
