@@ -1,0 +1,28 @@
+planner:
+  # llm or deterministic.
+  kind: llm
+  # Planning is deterministic if the planner's first call would hold more than this share of the run's money.
+  max_share: 0.25
+  max_rounds: 24
+  max_nodes: 64
+  # Nodes that one patch may add.
+  max_fan_out: 8
+  # Further tries after an illegal patch, before the deterministic planner takes over.
+  max_repairs: 2
+
+retries:
+  # Attempts at one call. Each has its own hold.
+  attempts: 3
+  backoff: 250ms
+  # A provider's Retry-After is obeyed up to this long. Beyond it, the call fails.
+  max_backoff: 60s
+
+# For each run.
+max_parallel_nodes: 64
+max_graph_nodes: 20000
+
+# How long calls in flight get to finish after SIGTERM.
+drain: 25s
+
+# Lanes can be added, and are never removed.
+lanes: {ledger: 1, run: 1}
