@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/stipend-run/stipend/pkg/config"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/ledger"
+)
+
+// book is one ledger lane, with the calls that wait on it. The lane's lock guards every field.
+type book struct {
+	lane   *journal.Lane
+	state  *ledger.State
+	config *config.Live
+	queues
+	// draining is closed when waiting calls are to give up.
+	draining <-chan struct{}
+	// closing signals, by run, that it has closed.
+	closing map[string]chan struct{}
+}
+
+func openBook(ctx context.Context, j *journal.Journal, n int, cfg *config.Live, draining <-chan struct{}) (b *book, err error) {
+	b = &book{state: ledger.New(), config: cfg, queues: newQueues(), draining: draining, closing: map[string]chan struct{}{}}
+	b.lane, err = j.Own(ctx, journal.Ledger.Lane(n), b.state)
+	return b, err
+}
+
+func (b *book) rules() *ledger.Rules { return &b.config.Load().Rules }
+
+func (b *book) run(id string) *pb.RunAccount { return b.state.View().GetRuns()[id] }
+
+// recover charges the calls that died with the last process. Nobody else carries calls, so there is no deadline to wait out.
+func (b *book) recover(ctx context.Context) error {
+	return b.lane.Commit(ctx, func(tx *journal.Tx) error {
+		if kept, now := b.state.View().GetCurrency(), b.config.Load().Pricing.Currency; kept != "" && kept != now {
+			return fmt.Errorf("its balances are in %s, and pricing.yaml says %s: use another data folder for another currency", kept, now)
+		}
+		for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return h.GetCarrier() != "" }) {
+			b.unconfirm(tx, id, "the server stopped during the call")
+		}
+		return nil
+	})
+}
+
+// sweep charges the holds past their deadline that nobody here will close, and closes idle runs.
+func (b *book) sweep(unattended func(*pb.Hold) bool) {
+	_, _ = b.lane.Update(func(tx *journal.Tx) error { // a lane that has failed is reported by whoever watches it
+		for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return unattended(h) && tx.Now.After(h.GetDeadline().AsTime()) }) {
+			b.unconfirm(tx, id, "the hold was neither settled nor released by its deadline")
+		}
+		for _, id := range b.state.Idle(tx.Now) {
+			if !b.waits(id) {
+				b.closeRun(tx, id, ledger.Done)
+			}
+		}
+		return nil
+	})
+}
+
+func (b *book) unconfirm(tx *journal.Tx, holdID, why string) {
+	b.closeHold(tx, holdID, b.state.Unconfirm(tx.Now, b.rules(), holdID, &pb.Charged{Charge: &pb.Charge{Note: why}}), true)
+}
+
+// closeHold emits the events that close a hold, and what follows from them: waiting
+// calls are decided afresh, and a run that waited for it closes. Last says that its call is over.
+func (b *book) closeHold(tx *journal.Tx, holdID string, events []*pb.Event, last bool) {
+	runID, blockers := ledger.RunOf(holdID), b.state.Blockers(holdID)
+	tx.Emit(events...)
+	if last && b.run(runID).GetOpened().GetSingle() {
+		b.closeRun(tx, runID, ledger.Done)
+	} else {
+		b.finish(tx, runID)
+	}
+	for _, blocker := range blockers {
+		b.wake(tx, blocker)
+	}
+}
+
+// closeRun refuses the run's waiting and later calls, and closes it once it has no open hold.
+func (b *book) closeRun(tx *journal.Tx, runID string, why ledger.Ending) {
+	tx.Emit(b.state.Close(runID, why)...)
+	b.finish(tx, runID)
+	b.wakeRun(tx, runID)
+}
+
+func (b *book) finish(tx *journal.Tx, runID string) {
+	tx.Emit(b.state.Finish(runID)...)
+	if closed := b.closing[runID]; closed != nil && b.run(runID) == nil {
+		close(closed)
+		delete(b.closing, runID)
+	}
+}
+
+// close closes a run durably. With wait, it returns only when the run has no open hold.
+func (b *book) close(ctx context.Context, runID string, why ledger.Ending, wait bool) error {
+	var closed chan struct{}
+	err := b.lane.Commit(ctx, func(tx *journal.Tx) error {
+		if b.closeRun(tx, runID, why); wait && b.run(runID) != nil {
+			if closed = b.closing[runID]; closed == nil {
+				closed = make(chan struct{})
+				b.closing[runID] = closed
+			}
+		}
+		return nil
+	})
+	if err != nil || closed == nil {
+		return err
+	}
+	select {
+	case <-closed:
+	case <-b.lane.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return b.sync(ctx)
+}
+
+// sync waits until everything decided so far is on disk.
+func (b *book) sync(ctx context.Context) error {
+	return b.lane.Commit(ctx, func(*journal.Tx) error { return nil })
+}

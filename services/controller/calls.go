@@ -1,0 +1,125 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/stipend-run/stipend/pkg/config"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/ledger"
+	"github.com/stipend-run/stipend/pkg/money"
+	"github.com/stipend-run/stipend/pkg/policy"
+	"github.com/stipend-run/stipend/services/controller/internal/provider"
+)
+
+// Call makes a run's own call. Each retry is an attempt with its own decision and its own hold.
+func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.CallResponse, error) {
+	b, err := s.book(ctx, req.GetRun().GetTenant())
+	if err != nil {
+		return nil, err
+	}
+	call := &call{config: s.config.Load(), book: b, attempt: ledger.Attempt{
+		RunID: req.GetRun().GetId(), NodeID: req.GetNodeId(), Turn: req.GetTurn(),
+		Call: policy.Call{Kind: req.GetKind(), Final: req.GetFinal(), Hops: int64(req.GetHops())},
+	}}
+	if err := call.routeOwn(req); err != nil {
+		call.routes, call.attempt.Unbounded = nil, err.Error()
+	}
+	call.share(req)
+
+	retries := call.config.Runtime.Retries
+	for failures := 0; ; {
+		done, err := s.carry(ctx, call)
+		response := &pb.CallResponse{Halted: done.Halted}
+		if done.charge.GetOverrun() {
+			response.Halted = ledger.OverrunReason(done.charge)
+		}
+		switch {
+		case err != nil:
+			return nil, coded(err)
+		case done.Refusal != nil:
+			response.Outcome = &pb.CallResponse_Refusal{Refusal: done.Refusal}
+			return response, nil
+		case done.Result != nil || done.result != nil:
+			response.Outcome = &pb.CallResponse_Result{Result: cmp.Or(done.Result, done.result)}
+			return response, nil
+		case done.again:
+			continue
+		}
+
+		failures++
+		failure, asked := done.exchange.Failure, done.exchange.RetryAfter()
+		if asked > retries.MaxBackoff {
+			failure += fmt.Sprintf(" (it asks for a pause of %v, above max_backoff)", asked.Round(time.Second))
+		}
+		if failures >= retries.Attempts || !done.exchange.Retryable() || asked > retries.MaxBackoff {
+			response.Outcome = &pb.CallResponse_Failure{Failure: failure}
+			return response, nil
+		}
+		pause := min(retries.Backoff<<min(failures-1, 16), retries.MaxBackoff)
+		select {
+		case <-time.After(max(asked, pause/2+rand.N(pause/2+1))):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// routeOwn composes the prompt for the model that a node names, or for each model at or below its tier.
+func (c *call) routeOwn(req *pb.CallRequest) error {
+	ladder, limit := &c.config.Ladder, int64(req.GetMaxTokens())
+	compose := func(model *config.Model, params map[string]any) (*provider.Request, error) {
+		return provider.Compose(model.Provider.API, req.GetPrompt(), params, req.GetStream() && model.Provider.Stream)
+	}
+	if req.GetModel() != "" {
+		model, err := c.config.Model(req.GetModel(), "")
+		if err != nil {
+			return err
+		}
+		request, err := compose(model, nil)
+		tier := ladder.Tiers[ladder.DefaultTier]
+		maxTokens := cmp.Or(limit, tier.MaxTokens)
+		maxTokens = min(maxTokens, cmp.Or(model.Price.MaxOutput, maxTokens))
+		c.routes = []route{{model: model, request: request, maxTokens: maxTokens, minTokens: min(tier.MinTokens, maxTokens)}}
+		return err
+	}
+
+	from := req.GetTier()
+	if ladder.Tiers[from] == nil { // the ladder has changed since the run began
+		from = ladder.DefaultTier
+	}
+	return c.addTiers(ladder.Down(from, req.GetKind() == policy.Explore), limit, func(tier *config.Tier, model *config.Model) (*provider.Request, error) {
+		// A tier's params are written for its first model's API.
+		params := tier.Params
+		if model.Provider.API != tier.Models[0].Provider.API {
+			params = nil
+		}
+		if n := len(c.routes); n > 0 && c.routes[n-1].model.Provider == model.Provider && len(params)+len(c.routes[n-1].tier.Params) == 0 {
+			return c.routes[n-1].request, nil
+		}
+		return compose(model, params)
+	})
+}
+
+// share weighs the run's live nodes by what a small call holds on the tier or model that each asks for.
+func (c *call) share(req *pb.CallRequest) {
+	if req.GetFrontier() == nil {
+		return
+	}
+	ladder, a := &c.config.Ladder, &c.attempt
+	a.Share, a.Round = cmp.Or(req.GetModel(), req.GetTier()), req.GetFrontier().GetRound()
+	for _, group := range req.GetFrontier().GetGroups() {
+		var weight money.Amount
+		if tier := ladder.Tiers[group.GetTier()]; tier != nil {
+			offer := typical(tier.Models[0], 0)
+			weight = offer.Hold(tier.MaxTokens)
+		} else if model, err := c.config.Model(group.GetTier(), ""); err == nil {
+			offer := typical(model, 0)
+			weight = offer.Hold(ladder.Tiers[ladder.DefaultTier].MaxTokens)
+		}
+		a.Groups = append(a.Groups, policy.Group{Tier: group.GetTier(), Nodes: int64(group.GetNodes()), Weight: weight})
+	}
+}
