@@ -1,0 +1,240 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/stipend-run/stipend/pkg/config"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/graph"
+	"github.com/stipend-run/stipend/pkg/journal"
+)
+
+// driver takes one run to its end. Nodes and the planner work in goroutines of their own, and report to it.
+type driver struct {
+	*run
+	executor *Executor
+	lane     *lane
+	config   *config.Config
+
+	// outputs are the results of succeeded nodes. The ledger has them, so they are not in the run's state.
+	outputs  map[string]string
+	running  map[string]context.CancelFunc
+	planning bool
+
+	ended    chan outcome
+	proposed chan proposal
+	// canceled takes the reason for a cancellation. sealed is closed once the run can start no more calls.
+	canceled chan string
+	sealed   chan struct{}
+}
+
+func (e *Executor) newDriver(l *lane, r *run) *driver {
+	d := &driver{
+		run: r, executor: e, lane: l, config: e.Config.Load(),
+		outputs: map[string]string{}, running: map[string]context.CancelFunc{},
+		ended: make(chan outcome), proposed: make(chan proposal, 1), canceled: make(chan string, 1), sealed: make(chan struct{}),
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.drivers[r.ref.GetId()] = d
+	return d
+}
+
+// drive returns when the run has ended, or when the executor stops and leaves it to the next start.
+func (d *driver) drive(ctx context.Context, recovering bool) {
+	work, stopWork := context.WithCancel(ctx)
+	defer stopWork()
+	var err error
+	if recovering && d.stopping == nil {
+		err = d.recover(work)
+	}
+	for err == nil && d.stopping == nil {
+		err = d.step(work)
+	}
+	if stopWork(); err == nil {
+		err = d.end(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		d.executor.Log.Error("a run cannot go on until the next start", "run", d.ref.GetId(), "error", err)
+	}
+	d.executor.mu.Lock()
+	defer d.executor.mu.Unlock()
+	delete(d.executor.drivers, d.ref.GetId())
+}
+
+// recover fetches what the run has bought, and repeats the nodes that were running: a settled call comes back free.
+func (d *driver) recover(ctx context.Context) error {
+	bought, err := d.executor.Controller.ListResults(ctx, &pb.ListResultsRequest{Run: d.ref})
+	if err != nil {
+		return err
+	}
+	for _, entry := range bought.GetResults() {
+		if node := d.graph.Node(entry.GetNodeId()); node != nil && node.State == pb.NodeState_NODE_STATE_SUCCEEDED && node.End.GetTurn() == entry.GetTurn() {
+			d.outputs[node.ID()] = entry.GetResult().GetText()
+		}
+	}
+	for _, node := range d.graph.Nodes() {
+		if node.State == pb.NodeState_NODE_STATE_RUNNING {
+			d.launch(ctx, node)
+		}
+	}
+	return nil
+}
+
+// step starts what can start, and then takes in one thing that happened.
+func (d *driver) step(ctx context.Context) error {
+	select {
+	case reason := <-d.canceled:
+		return d.stop(ctx, pb.RunState_RUN_STATE_CANCELED, reason)
+	default:
+	}
+	if err := d.schedule(ctx); err != nil {
+		return err
+	}
+	if len(d.running) == 0 && !d.planning {
+		if d.planned() && (d.answer == nil || !graph.Ended(d.answer.State)) {
+			return d.conclude(ctx)
+		}
+		state, reason := d.verdict()
+		return d.stop(ctx, state, reason)
+	}
+	select {
+	case result := <-d.ended:
+		return d.record(ctx, result)
+	case p := <-d.proposed:
+		d.planning = false
+		return d.consider(ctx, p)
+	case reason := <-d.canceled:
+		return d.stop(ctx, pb.RunState_RUN_STATE_CANCELED, reason)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *driver) schedule(ctx context.Context) error {
+	if err := d.plan(ctx); err != nil {
+		return err
+	}
+	var ready []*graph.Node
+	for len(d.running)+len(ready) < d.config.Runtime.MaxParallelNodes {
+		node := d.graph.Next()
+		if node == nil {
+			break
+		}
+		if node != d.answer { // which runs last, whatever its edges say
+			ready = append(ready, node)
+		}
+	}
+	return d.start(ctx, ready...)
+}
+
+// start does not wait for its events: a call's own hold is what must be on disk before it is sent.
+func (d *driver) start(ctx context.Context, nodes ...*graph.Node) error {
+	if len(nodes) == 0 {
+		return nil
+	}
+	events := make([]*pb.Event, len(nodes))
+	for i, node := range nodes {
+		events[i] = &pb.Event{Kind: &pb.Event_NodeStarted{NodeStarted: &pb.NodeStarted{NodeId: node.ID()}}}
+	}
+	if _, err := d.emit(events...); err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		d.launch(ctx, node)
+	}
+	return nil
+}
+
+func (d *driver) launch(ctx context.Context, node *graph.Node) {
+	task := d.task(node)
+	ctx, d.running[node.ID()] = context.WithCancel(ctx)
+	go func() {
+		result := task.perform(ctx)
+		result.end.NodeId = task.spec.GetId()
+		if ctx.Err() == nil {
+			select {
+			case d.ended <- result:
+			case <-ctx.Done():
+			}
+		}
+	}()
+}
+
+// record journals the outcomes that are in. Recovery can derive a success again
+// from its settled call, so that rides a later commit. Nothing builds on any other outcome before it is on disk.
+func (d *driver) record(ctx context.Context, result outcome) error {
+	var events []*pb.Event
+	derivable := true
+	for more := true; more; {
+		if id := result.end.GetNodeId(); d.release(id) {
+			if result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED {
+				d.outputs[id] = result.output
+			}
+			derivable = derivable && result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED
+			events = append(events, &pb.Event{Kind: &pb.Event_NodeEnded{NodeEnded: result.end}})
+		}
+		select {
+		case result = <-d.ended:
+		default:
+			more = false
+		}
+	}
+	ticket, err := d.emit(events...)
+	if err != nil || derivable {
+		return err
+	}
+	return ticket.Wait(ctx)
+}
+
+// release stops waiting for a node, and reports whether it was running.
+func (d *driver) release(id string) bool {
+	cancel, running := d.running[id]
+	if running {
+		cancel()
+		delete(d.running, id)
+	}
+	return running
+}
+
+func (d *driver) emit(events ...*pb.Event) (*journal.Ticket, error) {
+	return d.lane.Update(func(tx *journal.Tx) error {
+		for _, e := range events {
+			tx.Emit(event(d.ref, e))
+		}
+		return nil
+	})
+}
+
+func (d *driver) commit(ctx context.Context, e *pb.Event) error {
+	ticket, err := d.emit(e)
+	if err != nil {
+		return err
+	}
+	return ticket.Wait(ctx)
+}
+
+// stop fixes how the run ends. It is committed before the account closes, which drops the results that recovery would need.
+func (d *driver) stop(ctx context.Context, state pb.RunState, reason string) error {
+	for id := range d.running {
+		d.release(id)
+	}
+	return d.commit(ctx, &pb.Event{Kind: &pb.Event_RunStopping{RunStopping: &pb.RunStopping{State: state, Reason: reason}}})
+}
+
+// end closes the run's account, waits for its open holds, and writes the terminal event.
+func (d *driver) end(ctx context.Context) error {
+	if d.stopping.GetState() == pb.RunState_RUN_STATE_CANCELED {
+		if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref}); err != nil {
+			return fmt.Errorf("seal the account: %w", err)
+		}
+	}
+	close(d.sealed)
+	if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref, Wait: true}); err != nil {
+		return fmt.Errorf("close the account: %w", err)
+	}
+	return d.commit(ctx, &pb.Event{Kind: &pb.Event_RunEnded{RunEnded: &pb.RunEnded{
+		State: d.stopping.GetState(), Reason: d.stopping.GetReason(), AnswerNodes: d.answerNodes(),
+	}}})
+}

@@ -1,0 +1,130 @@
+package executor
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/graph"
+	"github.com/stipend-run/stipend/pkg/journal"
+)
+
+// lane is a run lane, and the machine that its events fold into. A run leaves it with its terminal event.
+type lane struct {
+	*journal.Lane
+	runs map[string]*run
+}
+
+// run is a live run's state. Its driver is its only writer, and so reads it without the lane's lock.
+type run struct {
+	ref     *pb.RunRef
+	events  []*pb.Event
+	started *pb.RunStarted
+	graph   *graph.Graph
+	// round rises whenever the set of live nodes changes.
+	round int32
+	// exhausted is why a budget or a limit first cut the run short.
+	exhausted string
+	stopping  *pb.RunStopping
+
+	// The rest is for planned runs.
+	planner pb.Planner
+	// patches counts planning rounds, and plans those that took planning.
+	patches, plans int32
+	// outcomes are the nodes that ended since the last round, and rejections that round's illegal patches.
+	outcomes, rejections []string
+	finished             bool
+	answer               *graph.Node
+}
+
+func (r *run) planned() bool { return r.planner != pb.Planner_PLANNER_UNSPECIFIED }
+
+func (l *lane) Apply(e *pb.Event) error {
+	r := l.runs[e.GetRunId()]
+	switch started := e.GetRunStarted(); {
+	case started != nil && r == nil:
+		r = &run{ref: &pb.RunRef{Tenant: e.GetTenant(), Id: e.GetRunId()}, started: started, graph: graph.New(), round: 1, planner: started.GetPlanner()}
+		l.runs[e.GetRunId()] = r
+	case started != nil || r == nil:
+		return fmt.Errorf("run %s starts twice, or has an event while it is not live", e.GetRunId())
+	case e.GetRunEnded() != nil:
+		delete(l.runs, e.GetRunId())
+		return nil
+	}
+	r.events = append(r.events, e)
+	if err := r.graph.Apply(e); err != nil {
+		return fmt.Errorf("run %s: %w", e.GetRunId(), err)
+	}
+	return r.apply(e)
+}
+
+func (r *run) apply(e *pb.Event) error {
+	switch kind := e.GetKind().(type) {
+	case *pb.Event_RunStarted:
+	case *pb.Event_NodeStarted:
+		r.finished = r.finished || r.graph.Node(kind.NodeStarted.GetNodeId()) == r.answer
+	case *pb.Event_NodeEnded:
+		r.round++
+		if r.exhausted = cmp.Or(r.exhausted, kind.NodeEnded.GetExhausted()); r.planned() {
+			r.outcomes = append(r.outcomes, kind.NodeEnded.GetNodeId())
+		}
+	case *pb.Event_Patched:
+		r.applyPatch(kind.Patched)
+	case *pb.Event_PatchRejected:
+		r.rejections = append(r.rejections, kind.PatchRejected.GetReason())
+	case *pb.Event_RunStopping:
+		r.stopping = kind.RunStopping
+	default:
+		return fmt.Errorf("unknown run event %T: upgrade this service", kind)
+	}
+	return nil
+}
+
+func (r *run) applyPatch(patched *pb.Patched) {
+	r.round++
+	r.patches++
+	if patched.GetPlanner() != pb.Planner_PLANNER_UNSPECIFIED {
+		r.planner = patched.GetPlanner() // once the deterministic planner has taken over, it stays
+		r.plans++
+	}
+	r.outcomes, r.rejections = r.outcomes[min(int(patched.GetTriggers()), len(r.outcomes)):], nil
+	r.exhausted = cmp.Or(r.exhausted, patched.GetExhausted())
+	r.finished = r.finished || patched.GetPatch().GetFinish()
+	for _, spec := range patched.GetPatch().GetAdd() {
+		if spec.GetSkill() == graph.Answer {
+			r.answer = r.graph.Node(spec.GetId())
+		}
+	}
+}
+
+// Snapshot is the events of the live runs: replaying those is all that a restart needs.
+func (l *lane) Snapshot() ([]byte, error) {
+	state := new(pb.RunLaneState)
+	for _, id := range slices.Sorted(maps.Keys(l.runs)) {
+		state.Events = append(state.Events, l.runs[id].events...)
+	}
+	return proto.Marshal(state)
+}
+
+func (l *lane) Restore(snapshot []byte) error {
+	state := new(pb.RunLaneState)
+	if err := proto.Unmarshal(snapshot, state); err != nil {
+		return err
+	}
+	for _, event := range state.GetEvents() {
+		if err := l.Apply(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// event wraps one of a run's events.
+func event(ref *pb.RunRef, e *pb.Event) *pb.Event {
+	e.Tenant, e.RunId = ref.GetTenant(), ref.GetId()
+	return e
+}
