@@ -1,0 +1,44 @@
+// Package client calls a Stipend server.
+package client
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
+
+	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
+)
+
+// Client has a generated client for each service. It is safe for concurrent use.
+type Client struct {
+	// URL is the server's.
+	URL  string
+	Runs stipendv1connect.RunServiceClient
+	Keys stipendv1connect.KeyServiceClient
+}
+
+// New returns a client that sends a key with every call. Options may choose gRPC or JSON.
+func New(url, key string, options ...connecthttp.Option) *Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, 256
+	return With(&http.Client{Transport: transport}, url, key, options...)
+}
+
+// With is [New] on an HTTP client of the caller's.
+func With(httpClient *http.Client, url, key string, options ...connecthttp.Option) *Client {
+	url = strings.TrimRight(url, "/")
+	// A run has every node's output, so it can be far larger than Connect's default limit.
+	options = append([]connecthttp.Option{connecthttp.WithReadMaxBytes(1 << 30)}, options...)
+	conn := connect.NewClient(connecthttp.NewTransport(httpClient, url, options...), func(next connect.ClientFunc) connect.ClientFunc {
+		return func(ctx context.Context, spec connect.Spec) (connect.ClientStream, error) {
+			if info, ok := connect.CallInfoForClientContext(ctx); ok && key != "" {
+				info.RequestHeader().Set("Authorization", "Bearer "+key)
+			}
+			return next(ctx, spec)
+		}
+	})
+	return &Client{URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn)}
+}
