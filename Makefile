@@ -1,0 +1,60 @@
+# The product is built from its own module alone, exactly as `go install` builds it.
+export GOWORK := off
+export CGO_ENABLED ?= 0
+
+TOOLS := $(CURDIR)/bin/tools
+VERSION := $(shell git describe --always --dirty 2>/dev/null || echo devel)
+
+.PHONY: help up build test race lint generate check-generated proofs proofs-live bench chaos
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+up: build ## Build, and run everything in one process; ARGS are passed on
+	@exec bin/stipend up $(ARGS)
+
+build: ## Write bin/stipend
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/stipend ./services/cmd/stipend
+
+test: ## Run the tests; those that replay recordings need STIPEND_TEST_DATA
+	go test ./...
+
+race: ## Run the tests under the race detector, which needs a C compiler
+	CGO_ENABLED=1 go test -race -shuffle=on ./...
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Lint Go and protobuf
+	$(TOOLS)/golangci-lint run
+	cd proofs && $(TOOLS)/golangci-lint run
+	$(TOOLS)/buf lint
+	$(TOOLS)/buf format --diff --exit-code
+
+generate: $(TOOLS)/buf ## Regenerate pkg/gen from proto/
+	$(TOOLS)/buf generate
+
+check-generated: generate ## Fail if the committed generated code or go.mod is stale
+	go mod tidy -diff
+	@test -z "$$(git status --porcelain pkg/gen)" || { git status --short pkg/gen; echo 'run make generate, and commit'; exit 1; }
+
+# Each of these writes proofs/out/<name>.json. ARGS are passed on: try ARGS=-help.
+PROVE = cd proofs && go run ./cmd/prove -binary ../bin/stipend $(ARGS)
+
+proofs: build ## Run the proofs, or one with P=p2
+	$(PROVE) $(or $(P),proofs)
+
+proofs-live: build ## Run against a small real model on loopback; needs micromamba and python3
+	proofs/live/install
+	$(PROVE) live
+
+bench: build ## Run the benchmarks, or one with P=bench-steps
+	$(PROVE) $(or $(P),bench)
+
+chaos: build ## Kill the server 200 times under load, and audit the ledger
+	$(PROVE) chaos
+
+$(TOOLS)/buf: tools/go.mod
+	cd tools && go build -o $(TOOLS)/ github.com/bufbuild/buf/cmd/buf google.golang.org/protobuf/cmd/protoc-gen-go connectrpc.com/connect/v2/cmd/protoc-gen-connect-go
+	@touch $@
+
+$(TOOLS)/golangci-lint: tools/go.mod
+	cd tools && go build -o $(TOOLS)/ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	@touch $@

@@ -1,0 +1,50 @@
+// Command prove runs a proof, a benchmark or a group of them against the built binary.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+
+	"github.com/stipend-run/stipend/proofs/internal/chaos"
+	"github.com/stipend-run/stipend/proofs/internal/harness"
+)
+
+var proofs = []harness.Proof{
+	chaos.Kills,
+}
+
+func main() {
+	var args harness.Arguments
+	flag.StringVar(&args.Binary, "binary", "../bin/stipend", "the built binary")
+	flag.StringVar(&args.Out, "out", "out", "the folder for reports")
+	flag.StringVar(&args.Task, "task", "Compare SQLite and PostgreSQL for a small team's first service.", "the prompt")
+	flag.StringVar(&args.Budget, "budget", "0.02", "the declared ceiling; the others are derived from the ladder")
+	flag.StringVar(&args.Principal, "principal", "proofs", "who pays")
+	flag.StringVar(&args.Config, "config", "", "a configuration folder: use its providers, and spend real money")
+	flag.Uint64Var(&args.Seed, "seed", 1, "the seed of whatever is random")
+	flag.Usage = func() {
+		fmt.Fprintln(os.Stderr, "usage: prove [flags] PROOF|GROUP")
+		for _, proof := range proofs {
+			fmt.Fprintf(os.Stderr, "  %-8s %-18s %s\n", proof.Group, proof.Name, proof.About)
+		}
+		flag.PrintDefaults()
+	}
+	if flag.Parse(); flag.NArg() != 1 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	args.Binary, _ = filepath.Abs(args.Binary)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ok, err := harness.Run(ctx, proofs, flag.Arg(0), args)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "prove:", err)
+	}
+	if !ok || err != nil {
+		os.Exit(1)
+	}
+}
