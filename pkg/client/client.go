@@ -18,6 +18,9 @@ type Client struct {
 	URL  string
 	Runs stipendv1connect.RunServiceClient
 	Keys stipendv1connect.KeyServiceClient
+
+	Spend  stipendv1connect.SpendServiceClient
+	Traces stipendv1connect.TraceServiceClient
 }
 
 // New returns a client that sends a key with every call. Options may choose gRPC or JSON.
@@ -40,5 +43,8 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 			return next(ctx, spec)
 		}
 	})
-	return &Client{URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn)}
+	return &Client{
+		URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn),
+		Spend: stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
+	}
 }
