@@ -28,7 +28,7 @@ linters:
           deny:
             - {pkg: github.com/nats-io/nats.go/jetstream, desc: only pkg/journal talks to JetStream}
         pure:
-          files: ["**/pkg/{money,pricing,principal,ledger,policy,graph}/**", "!$test"]
+          files: ["**/pkg/{money,pricing,principal,ledger,policy,graph,a2ui}/**", "!$test"]
           deny:
             - {pkg: os, desc: a pure package does no I/O}
             - {pkg: net, desc: a pure package does no I/O}
@@ -75,7 +75,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {linters: [forbidigo], path-except: "pkg/(money|pricing|principal|ledger|policy|graph)/"}
+      - {linters: [forbidigo], path-except: "pkg/(money|pricing|principal|ledger|policy|graph|a2ui)/"}
       - {linters: [forbidigo, gosec, unparam], path: _test\.go}
 formatters:
   enable: [gofmt, goimports]
