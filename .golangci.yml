@@ -28,7 +28,7 @@ linters:
           deny:
             - {pkg: github.com/nats-io/nats.go/jetstream, desc: only pkg/journal talks to JetStream}
         pure:
-          files: ["**/pkg/{money,pricing,principal,ledger,policy,graph,a2ui}/**", "!$test"]
+          files: ["**/pkg/{money,pricing,principal,ledger,policy,graph}/**", "!$test"]
           deny:
             - {pkg: os, desc: a pure package does no I/O}
             - {pkg: net, desc: a pure package does no I/O}

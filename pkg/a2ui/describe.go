@@ -108,9 +108,10 @@ func signature(props []prop) string {
 		if !p.required {
 			name += "?"
 		}
-		if p.kind == kindEnum {
+		switch p.kind {
+		case kindEnum:
 			what = strings.Join(p.values, "|")
-		} else if p.kind == kindList {
+		case kindList:
 			what = "[" + signature(p.fields) + "]"
 		}
 		if !slices.Contains(untold, p.name) {
