@@ -46,6 +46,7 @@ type Event struct {
 	//	*Event_ModelResumed
 	//	*Event_ThresholdCrossed
 	//	*Event_RunKeyChanged
+	//	*Event_ToppedUp
 	//	*Event_RunStarted
 	//	*Event_NodeStarted
 	//	*Event_NodeEnded
@@ -53,6 +54,17 @@ type Event struct {
 	//	*Event_Patched
 	//	*Event_PatchRejected
 	//	*Event_RunStopping
+	//	*Event_ToolCalled
+	//	*Event_ToolStarted
+	//	*Event_ToolEnded
+	//	*Event_ResourceCreated
+	//	*Event_ApprovalRequested
+	//	*Event_ApprovalResolved
+	//	*Event_RunPaused
+	//	*Event_RunWaiting
+	//	*Event_RunResumed
+	//	*Event_SubRunStarted
+	//	*Event_SubRunEnded
 	//	*Event_KeyCreated
 	//	*Event_KeyRevoked
 	//	*Event_TenantAssigned
@@ -236,6 +248,15 @@ func (x *Event) GetRunKeyChanged() *RunKeyChanged {
 	return nil
 }
 
+func (x *Event) GetToppedUp() *ToppedUp {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToppedUp); ok {
+			return x.ToppedUp
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetRunStarted() *RunStarted {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_RunStarted); ok {
@@ -294,6 +315,105 @@ func (x *Event) GetRunStopping() *RunStopping {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_RunStopping); ok {
 			return x.RunStopping
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolCalled() *ToolCalled {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolCalled); ok {
+			return x.ToolCalled
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolStarted() *ToolStarted {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolStarted); ok {
+			return x.ToolStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolEnded() *ToolEnded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolEnded); ok {
+			return x.ToolEnded
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetResourceCreated() *ResourceCreated {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ResourceCreated); ok {
+			return x.ResourceCreated
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetApprovalRequested() *Approval {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ApprovalRequested); ok {
+			return x.ApprovalRequested
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetApprovalResolved() *ApprovalResolved {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ApprovalResolved); ok {
+			return x.ApprovalResolved
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetRunPaused() *Pause {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_RunPaused); ok {
+			return x.RunPaused
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetRunWaiting() *RunWaiting {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_RunWaiting); ok {
+			return x.RunWaiting
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetRunResumed() *RunResumed {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_RunResumed); ok {
+			return x.RunResumed
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetSubRunStarted() *SubRun {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_SubRunStarted); ok {
+			return x.SubRunStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetSubRunEnded() *SubRun {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_SubRunEnded); ok {
+			return x.SubRunEnded
 		}
 	}
 	return nil
@@ -384,6 +504,10 @@ type Event_RunKeyChanged struct {
 	RunKeyChanged *RunKeyChanged `protobuf:"bytes,24,opt,name=run_key_changed,json=runKeyChanged,proto3,oneof"`
 }
 
+type Event_ToppedUp struct {
+	ToppedUp *ToppedUp `protobuf:"bytes,25,opt,name=topped_up,json=toppedUp,proto3,oneof"`
+}
+
 type Event_RunStarted struct {
 	// Run lanes.
 	RunStarted *RunStarted `protobuf:"bytes,12,opt,name=run_started,json=runStarted,proto3,oneof"`
@@ -411,6 +535,50 @@ type Event_PatchRejected struct {
 
 type Event_RunStopping struct {
 	RunStopping *RunStopping `protobuf:"bytes,42,opt,name=run_stopping,json=runStopping,proto3,oneof"`
+}
+
+type Event_ToolCalled struct {
+	ToolCalled *ToolCalled `protobuf:"bytes,43,opt,name=tool_called,json=toolCalled,proto3,oneof"`
+}
+
+type Event_ToolStarted struct {
+	ToolStarted *ToolStarted `protobuf:"bytes,44,opt,name=tool_started,json=toolStarted,proto3,oneof"`
+}
+
+type Event_ToolEnded struct {
+	ToolEnded *ToolEnded `protobuf:"bytes,45,opt,name=tool_ended,json=toolEnded,proto3,oneof"`
+}
+
+type Event_ResourceCreated struct {
+	ResourceCreated *ResourceCreated `protobuf:"bytes,46,opt,name=resource_created,json=resourceCreated,proto3,oneof"`
+}
+
+type Event_ApprovalRequested struct {
+	ApprovalRequested *Approval `protobuf:"bytes,47,opt,name=approval_requested,json=approvalRequested,proto3,oneof"`
+}
+
+type Event_ApprovalResolved struct {
+	ApprovalResolved *ApprovalResolved `protobuf:"bytes,48,opt,name=approval_resolved,json=approvalResolved,proto3,oneof"`
+}
+
+type Event_RunPaused struct {
+	RunPaused *Pause `protobuf:"bytes,49,opt,name=run_paused,json=runPaused,proto3,oneof"`
+}
+
+type Event_RunWaiting struct {
+	RunWaiting *RunWaiting `protobuf:"bytes,50,opt,name=run_waiting,json=runWaiting,proto3,oneof"`
+}
+
+type Event_RunResumed struct {
+	RunResumed *RunResumed `protobuf:"bytes,51,opt,name=run_resumed,json=runResumed,proto3,oneof"`
+}
+
+type Event_SubRunStarted struct {
+	SubRunStarted *SubRun `protobuf:"bytes,52,opt,name=sub_run_started,json=subRunStarted,proto3,oneof"`
+}
+
+type Event_SubRunEnded struct {
+	SubRunEnded *SubRun `protobuf:"bytes,53,opt,name=sub_run_ended,json=subRunEnded,proto3,oneof"`
 }
 
 type Event_KeyCreated struct {
@@ -452,6 +620,8 @@ func (*Event_ThresholdCrossed) isEvent_Kind() {}
 
 func (*Event_RunKeyChanged) isEvent_Kind() {}
 
+func (*Event_ToppedUp) isEvent_Kind() {}
+
 func (*Event_RunStarted) isEvent_Kind() {}
 
 func (*Event_NodeStarted) isEvent_Kind() {}
@@ -465,6 +635,28 @@ func (*Event_Patched) isEvent_Kind() {}
 func (*Event_PatchRejected) isEvent_Kind() {}
 
 func (*Event_RunStopping) isEvent_Kind() {}
+
+func (*Event_ToolCalled) isEvent_Kind() {}
+
+func (*Event_ToolStarted) isEvent_Kind() {}
+
+func (*Event_ToolEnded) isEvent_Kind() {}
+
+func (*Event_ResourceCreated) isEvent_Kind() {}
+
+func (*Event_ApprovalRequested) isEvent_Kind() {}
+
+func (*Event_ApprovalResolved) isEvent_Kind() {}
+
+func (*Event_RunPaused) isEvent_Kind() {}
+
+func (*Event_RunWaiting) isEvent_Kind() {}
+
+func (*Event_RunResumed) isEvent_Kind() {}
+
+func (*Event_SubRunStarted) isEvent_Kind() {}
+
+func (*Event_SubRunEnded) isEvent_Kind() {}
 
 func (*Event_KeyCreated) isEvent_Kind() {}
 
@@ -499,7 +691,9 @@ type RunOpened struct {
 	// The caller's W3C trace context.
 	Traceparent string `protobuf:"bytes,16,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// An external run that closes with its one call.
-	Single        bool `protobuf:"varint,17,opt,name=single,proto3" json:"single,omitempty"`
+	Single bool `protobuf:"varint,17,opt,name=single,proto3" json:"single,omitempty"`
+	// Set for a sub-run, whose holds count on that run too.
+	Parent        *Origin `protobuf:"bytes,25,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -651,6 +845,13 @@ func (x *RunOpened) GetSingle() bool {
 		return x.Single
 	}
 	return false
+}
+
+func (x *RunOpened) GetParent() *Origin {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
 }
 
 type Charged struct {
@@ -1199,9 +1400,21 @@ type RunStarted struct {
 	// A planned run's goal.
 	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// A given graph, with its defaults filled in.
-	Nodes         []*NodeSpec `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	Planner       Planner     `protobuf:"varint,3,opt,name=planner,proto3,enum=stipend.v1.Planner" json:"planner,omitempty"`
-	Stream        bool        `protobuf:"varint,4,opt,name=stream,proto3" json:"stream,omitempty"`
+	Nodes     []*NodeSpec `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Planner   Planner     `protobuf:"varint,3,opt,name=planner,proto3,enum=stipend.v1.Planner" json:"planner,omitempty"`
+	Stream    bool        `protobuf:"varint,4,opt,name=stream,proto3" json:"stream,omitempty"`
+	Principal string      `protobuf:"bytes,5,opt,name=principal,proto3" json:"principal,omitempty"`
+	// Wait for a top-up when the run's own money runs out.
+	Pause bool `protobuf:"varint,6,opt,name=pause,proto3" json:"pause,omitempty"`
+	// Set for a sub-run, with the depth of the node that started it.
+	Parent *Origin `protobuf:"bytes,7,opt,name=parent,proto3" json:"parent,omitempty"`
+	Depth  int32   `protobuf:"varint,8,opt,name=depth,proto3" json:"depth,omitempty"`
+	// Set for a fork. The nodes that it reuses end in this same commit.
+	ForkedFrom *Origin `protobuf:"bytes,9,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	// The only tiers that the run may use. Empty for all.
+	Ladder []string `protobuf:"bytes,10,rep,name=ladder,proto3" json:"ladder,omitempty"`
+	// Limits the tool calls of one turn too.
+	MaxFanOut     int32 `protobuf:"varint,11,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1262,6 +1475,55 @@ func (x *RunStarted) GetStream() bool {
 		return x.Stream
 	}
 	return false
+}
+
+func (x *RunStarted) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *RunStarted) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+func (x *RunStarted) GetParent() *Origin {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+func (x *RunStarted) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *RunStarted) GetForkedFrom() *Origin {
+	if x != nil {
+		return x.ForkedFrom
+	}
+	return nil
+}
+
+func (x *RunStarted) GetLadder() []string {
+	if x != nil {
+		return x.Ladder
+	}
+	return nil
+}
+
+func (x *RunStarted) GetMaxFanOut() int32 {
+	if x != nil {
+		return x.MaxFanOut
+	}
+	return 0
 }
 
 // Patched ends a planning round.
@@ -1444,11 +1706,15 @@ type NodeEnded struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	State  NodeState              `protobuf:"varint,2,opt,name=state,proto3,enum=stipend.v1.NodeState" json:"state,omitempty"`
-	// A succeeded node's output is the result of its call with this turn.
+	// A succeeded node's output is the result of its call with this turn, unless output is set.
 	Turn  int32  `protobuf:"varint,3,opt,name=turn,proto3" json:"turn,omitempty"`
 	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// Set when a budget or a limit refused the node, or cut its work short.
-	Exhausted     string `protobuf:"bytes,5,opt,name=exhausted,proto3" json:"exhausted,omitempty"`
+	Exhausted string `protobuf:"bytes,5,opt,name=exhausted,proto3" json:"exhausted,omitempty"`
+	// An output that is not a model's reply as it came, such as a tool's.
+	Output *string `protobuf:"bytes,6,opt,name=output,proto3,oneof" json:"output,omitempty"`
+	// A fork took the output from its source, free. The node has no NodeStarted.
+	Reused        bool `protobuf:"varint,7,opt,name=reused,proto3" json:"reused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1518,11 +1784,27 @@ func (x *NodeEnded) GetExhausted() string {
 	return ""
 }
 
+func (x *NodeEnded) GetOutput() string {
+	if x != nil && x.Output != nil {
+		return *x.Output
+	}
+	return ""
+}
+
+func (x *NodeEnded) GetReused() bool {
+	if x != nil {
+		return x.Reused
+	}
+	return false
+}
+
 // RunStopping cancels every live node and fixes how the run will end.
 type RunStopping struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	State         RunState               `protobuf:"varint,1,opt,name=state,proto3,enum=stipend.v1.RunState" json:"state,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	State  RunState               `protobuf:"varint,1,opt,name=state,proto3,enum=stipend.v1.RunState" json:"state,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// What a sub-run will hand to its parent.
+	Answer        string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1567,6 +1849,13 @@ func (x *RunStopping) GetState() RunState {
 func (x *RunStopping) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *RunStopping) GetAnswer() string {
+	if x != nil {
+		return x.Answer
 	}
 	return ""
 }
@@ -1848,7 +2137,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"\xad\v\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"\x93\x11\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -1869,7 +2158,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\bcaps_set\x18\x15 \x01(\v2\x13.stipend.v1.CapsSetH\x00R\acapsSet\x12?\n" +
 	"\rmodel_resumed\x18\x16 \x01(\v2\x18.stipend.v1.ModelResumedH\x00R\fmodelResumed\x12K\n" +
 	"\x11threshold_crossed\x18\x17 \x01(\v2\x1c.stipend.v1.ThresholdCrossedH\x00R\x10thresholdCrossed\x12C\n" +
-	"\x0frun_key_changed\x18\x18 \x01(\v2\x19.stipend.v1.RunKeyChangedH\x00R\rrunKeyChanged\x129\n" +
+	"\x0frun_key_changed\x18\x18 \x01(\v2\x19.stipend.v1.RunKeyChangedH\x00R\rrunKeyChanged\x123\n" +
+	"\ttopped_up\x18\x19 \x01(\v2\x14.stipend.v1.ToppedUpH\x00R\btoppedUp\x129\n" +
 	"\vrun_started\x18\f \x01(\v2\x16.stipend.v1.RunStartedH\x00R\n" +
 	"runStarted\x12<\n" +
 	"\fnode_started\x18\r \x01(\v2\x17.stipend.v1.NodeStartedH\x00R\vnodeStarted\x126\n" +
@@ -1879,12 +2169,28 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\apatched\x18( \x01(\v2\x13.stipend.v1.PatchedH\x00R\apatched\x12B\n" +
 	"\x0epatch_rejected\x18) \x01(\v2\x19.stipend.v1.PatchRejectedH\x00R\rpatchRejected\x12<\n" +
 	"\frun_stopping\x18* \x01(\v2\x17.stipend.v1.RunStoppingH\x00R\vrunStopping\x129\n" +
+	"\vtool_called\x18+ \x01(\v2\x16.stipend.v1.ToolCalledH\x00R\n" +
+	"toolCalled\x12<\n" +
+	"\ftool_started\x18, \x01(\v2\x17.stipend.v1.ToolStartedH\x00R\vtoolStarted\x126\n" +
+	"\n" +
+	"tool_ended\x18- \x01(\v2\x15.stipend.v1.ToolEndedH\x00R\ttoolEnded\x12H\n" +
+	"\x10resource_created\x18. \x01(\v2\x1b.stipend.v1.ResourceCreatedH\x00R\x0fresourceCreated\x12E\n" +
+	"\x12approval_requested\x18/ \x01(\v2\x14.stipend.v1.ApprovalH\x00R\x11approvalRequested\x12K\n" +
+	"\x11approval_resolved\x180 \x01(\v2\x1c.stipend.v1.ApprovalResolvedH\x00R\x10approvalResolved\x122\n" +
+	"\n" +
+	"run_paused\x181 \x01(\v2\x11.stipend.v1.PauseH\x00R\trunPaused\x129\n" +
+	"\vrun_waiting\x182 \x01(\v2\x16.stipend.v1.RunWaitingH\x00R\n" +
+	"runWaiting\x129\n" +
+	"\vrun_resumed\x183 \x01(\v2\x16.stipend.v1.RunResumedH\x00R\n" +
+	"runResumed\x12<\n" +
+	"\x0fsub_run_started\x184 \x01(\v2\x12.stipend.v1.SubRunH\x00R\rsubRunStarted\x128\n" +
+	"\rsub_run_ended\x185 \x01(\v2\x12.stipend.v1.SubRunH\x00R\vsubRunEnded\x129\n" +
 	"\vkey_created\x18< \x01(\v2\x16.stipend.v1.KeyCreatedH\x00R\n" +
 	"keyCreated\x129\n" +
 	"\vkey_revoked\x18= \x01(\v2\x16.stipend.v1.KeyRevokedH\x00R\n" +
 	"keyRevoked\x12E\n" +
 	"\x0ftenant_assigned\x18> \x01(\v2\x1a.stipend.v1.TenantAssignedH\x00R\x0etenantAssignedB\x06\n" +
-	"\x04kind\"\xd7\x04\n" +
+	"\x04kind\"\x83\x05\n" +
 	"\tRunOpened\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x16\n" +
@@ -1905,7 +2211,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x04idle\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1c\n" +
 	"\tcontinues\x18\x0f \x01(\tR\tcontinues\x12 \n" +
 	"\vtraceparent\x18\x10 \x01(\tR\vtraceparent\x12\x16\n" +
-	"\x06single\x18\x11 \x01(\bR\x06single\"\x80\x01\n" +
+	"\x06single\x18\x11 \x01(\bR\x06single\x12*\n" +
+	"\x06parent\x18\x19 \x01(\v2\x12.stipend.v1.OriginR\x06parent\"\x80\x01\n" +
 	"\aCharged\x12*\n" +
 	"\x06charge\x18\x01 \x01(\v2\x12.stipend.v1.ChargeR\x06charge\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stipend.v1.ResultR\x06result\x12\x1d\n" +
@@ -1944,13 +2251,22 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x04used\x18\x05 \x01(\tR\x04used\"E\n" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
-	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\"\x97\x01\n" +
+	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\"\xfa\x02\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x14.stipend.v1.NodeSpecR\x05nodes\x12-\n" +
 	"\aplanner\x18\x03 \x01(\x0e2\x13.stipend.v1.PlannerR\aplanner\x12\x16\n" +
-	"\x06stream\x18\x04 \x01(\bR\x06stream\"\xb6\x01\n" +
+	"\x06stream\x18\x04 \x01(\bR\x06stream\x12\x1c\n" +
+	"\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x14\n" +
+	"\x05pause\x18\x06 \x01(\bR\x05pause\x12*\n" +
+	"\x06parent\x18\a \x01(\v2\x12.stipend.v1.OriginR\x06parent\x12\x14\n" +
+	"\x05depth\x18\b \x01(\x05R\x05depth\x123\n" +
+	"\vforked_from\x18\t \x01(\v2\x12.stipend.v1.OriginR\n" +
+	"forkedFrom\x12\x16\n" +
+	"\x06ladder\x18\n" +
+	" \x03(\tR\x06ladder\x12\x1e\n" +
+	"\vmax_fan_out\x18\v \x01(\x05R\tmaxFanOut\"\xb6\x01\n" +
 	"\aPatched\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12,\n" +
 	"\x05patch\x18\x02 \x01(\v2\x16.stipend.v1.GraphPatchR\x05patch\x12-\n" +
@@ -1961,16 +2277,20 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"&\n" +
 	"\vNodeStarted\x12\x17\n" +
-	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\x99\x01\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\xd9\x01\n" +
 	"\tNodeEnded\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stipend.v1.NodeStateR\x05state\x12\x12\n" +
 	"\x04turn\x18\x03 \x01(\x05R\x04turn\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x1c\n" +
-	"\texhausted\x18\x05 \x01(\tR\texhausted\"Q\n" +
+	"\texhausted\x18\x05 \x01(\tR\texhausted\x12\x1b\n" +
+	"\x06output\x18\x06 \x01(\tH\x00R\x06output\x88\x01\x01\x12\x16\n" +
+	"\x06reused\x18\a \x01(\bR\x06reusedB\t\n" +
+	"\a_output\"i\n" +
 	"\vRunStopping\x12*\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"q\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06answer\x18\x03 \x01(\tR\x06answer\"q\n" +
 	"\bRunEnded\x12*\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
@@ -2030,19 +2350,31 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*Allocation)(nil),            // 23: stipend.v1.Allocation
 	(*Hold)(nil),                  // 24: stipend.v1.Hold
 	(*Refusal)(nil),               // 25: stipend.v1.Refusal
-	(RunKind)(0),                  // 26: stipend.v1.RunKind
-	(*Limits)(nil),                // 27: stipend.v1.Limits
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*Charge)(nil),                // 29: stipend.v1.Charge
-	(*Result)(nil),                // 30: stipend.v1.Result
-	(RunState)(0),                 // 31: stipend.v1.RunState
-	(*Caps)(nil),                  // 32: stipend.v1.Caps
-	(Period)(0),                   // 33: stipend.v1.Period
-	(*NodeSpec)(nil),              // 34: stipend.v1.NodeSpec
-	(Planner)(0),                  // 35: stipend.v1.Planner
-	(*GraphPatch)(nil),            // 36: stipend.v1.GraphPatch
-	(NodeState)(0),                // 37: stipend.v1.NodeState
-	(*Key)(nil),                   // 38: stipend.v1.Key
+	(*ToppedUp)(nil),              // 26: stipend.v1.ToppedUp
+	(*ToolCalled)(nil),            // 27: stipend.v1.ToolCalled
+	(*ToolStarted)(nil),           // 28: stipend.v1.ToolStarted
+	(*ToolEnded)(nil),             // 29: stipend.v1.ToolEnded
+	(*ResourceCreated)(nil),       // 30: stipend.v1.ResourceCreated
+	(*Approval)(nil),              // 31: stipend.v1.Approval
+	(*ApprovalResolved)(nil),      // 32: stipend.v1.ApprovalResolved
+	(*Pause)(nil),                 // 33: stipend.v1.Pause
+	(*RunWaiting)(nil),            // 34: stipend.v1.RunWaiting
+	(*RunResumed)(nil),            // 35: stipend.v1.RunResumed
+	(*SubRun)(nil),                // 36: stipend.v1.SubRun
+	(RunKind)(0),                  // 37: stipend.v1.RunKind
+	(*Limits)(nil),                // 38: stipend.v1.Limits
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*Origin)(nil),                // 40: stipend.v1.Origin
+	(*Charge)(nil),                // 41: stipend.v1.Charge
+	(*Result)(nil),                // 42: stipend.v1.Result
+	(RunState)(0),                 // 43: stipend.v1.RunState
+	(*Caps)(nil),                  // 44: stipend.v1.Caps
+	(Period)(0),                   // 45: stipend.v1.Period
+	(*NodeSpec)(nil),              // 46: stipend.v1.NodeSpec
+	(Planner)(0),                  // 47: stipend.v1.Planner
+	(*GraphPatch)(nil),            // 48: stipend.v1.GraphPatch
+	(NodeState)(0),                // 49: stipend.v1.NodeState
+	(*Key)(nil),                   // 50: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
 	22, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2059,42 +2391,57 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	8,  // 11: stipend.v1.Event.model_resumed:type_name -> stipend.v1.ModelResumed
 	9,  // 12: stipend.v1.Event.threshold_crossed:type_name -> stipend.v1.ThresholdCrossed
 	10, // 13: stipend.v1.Event.run_key_changed:type_name -> stipend.v1.RunKeyChanged
-	11, // 14: stipend.v1.Event.run_started:type_name -> stipend.v1.RunStarted
-	14, // 15: stipend.v1.Event.node_started:type_name -> stipend.v1.NodeStarted
-	15, // 16: stipend.v1.Event.node_ended:type_name -> stipend.v1.NodeEnded
-	17, // 17: stipend.v1.Event.run_ended:type_name -> stipend.v1.RunEnded
-	12, // 18: stipend.v1.Event.patched:type_name -> stipend.v1.Patched
-	13, // 19: stipend.v1.Event.patch_rejected:type_name -> stipend.v1.PatchRejected
-	16, // 20: stipend.v1.Event.run_stopping:type_name -> stipend.v1.RunStopping
-	18, // 21: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
-	19, // 22: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
-	20, // 23: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
-	26, // 24: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
-	27, // 25: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
-	22, // 26: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
-	28, // 27: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
-	29, // 28: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
-	30, // 29: stipend.v1.Charged.result:type_name -> stipend.v1.Result
-	31, // 30: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
-	21, // 31: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
-	32, // 32: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
-	33, // 33: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
-	34, // 34: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
-	35, // 35: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
-	36, // 36: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
-	35, // 37: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
-	37, // 38: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	31, // 39: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	31, // 40: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	38, // 41: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	33, // 42: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	22, // 43: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	22, // 44: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	26, // 14: stipend.v1.Event.topped_up:type_name -> stipend.v1.ToppedUp
+	11, // 15: stipend.v1.Event.run_started:type_name -> stipend.v1.RunStarted
+	14, // 16: stipend.v1.Event.node_started:type_name -> stipend.v1.NodeStarted
+	15, // 17: stipend.v1.Event.node_ended:type_name -> stipend.v1.NodeEnded
+	17, // 18: stipend.v1.Event.run_ended:type_name -> stipend.v1.RunEnded
+	12, // 19: stipend.v1.Event.patched:type_name -> stipend.v1.Patched
+	13, // 20: stipend.v1.Event.patch_rejected:type_name -> stipend.v1.PatchRejected
+	16, // 21: stipend.v1.Event.run_stopping:type_name -> stipend.v1.RunStopping
+	27, // 22: stipend.v1.Event.tool_called:type_name -> stipend.v1.ToolCalled
+	28, // 23: stipend.v1.Event.tool_started:type_name -> stipend.v1.ToolStarted
+	29, // 24: stipend.v1.Event.tool_ended:type_name -> stipend.v1.ToolEnded
+	30, // 25: stipend.v1.Event.resource_created:type_name -> stipend.v1.ResourceCreated
+	31, // 26: stipend.v1.Event.approval_requested:type_name -> stipend.v1.Approval
+	32, // 27: stipend.v1.Event.approval_resolved:type_name -> stipend.v1.ApprovalResolved
+	33, // 28: stipend.v1.Event.run_paused:type_name -> stipend.v1.Pause
+	34, // 29: stipend.v1.Event.run_waiting:type_name -> stipend.v1.RunWaiting
+	35, // 30: stipend.v1.Event.run_resumed:type_name -> stipend.v1.RunResumed
+	36, // 31: stipend.v1.Event.sub_run_started:type_name -> stipend.v1.SubRun
+	36, // 32: stipend.v1.Event.sub_run_ended:type_name -> stipend.v1.SubRun
+	18, // 33: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
+	19, // 34: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
+	20, // 35: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
+	37, // 36: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
+	38, // 37: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
+	22, // 38: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
+	39, // 39: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
+	40, // 40: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
+	41, // 41: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
+	42, // 42: stipend.v1.Charged.result:type_name -> stipend.v1.Result
+	43, // 43: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
+	21, // 44: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
+	44, // 45: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
+	45, // 46: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
+	46, // 47: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
+	47, // 48: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
+	40, // 49: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
+	40, // 50: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
+	48, // 51: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
+	47, // 52: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
+	49, // 53: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
+	43, // 54: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	43, // 55: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	50, // 56: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	45, // 57: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	22, // 58: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	22, // 59: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2102,6 +2449,7 @@ func file_stipend_v1_event_proto_init() {
 	if File_stipend_v1_event_proto != nil {
 		return
 	}
+	file_stipend_v1_agent_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_key_proto_init()
 	file_stipend_v1_ledger_proto_init()
@@ -2120,6 +2468,7 @@ func file_stipend_v1_event_proto_init() {
 		(*Event_ModelResumed)(nil),
 		(*Event_ThresholdCrossed)(nil),
 		(*Event_RunKeyChanged)(nil),
+		(*Event_ToppedUp)(nil),
 		(*Event_RunStarted)(nil),
 		(*Event_NodeStarted)(nil),
 		(*Event_NodeEnded)(nil),
@@ -2127,10 +2476,22 @@ func file_stipend_v1_event_proto_init() {
 		(*Event_Patched)(nil),
 		(*Event_PatchRejected)(nil),
 		(*Event_RunStopping)(nil),
+		(*Event_ToolCalled)(nil),
+		(*Event_ToolStarted)(nil),
+		(*Event_ToolEnded)(nil),
+		(*Event_ResourceCreated)(nil),
+		(*Event_ApprovalRequested)(nil),
+		(*Event_ApprovalResolved)(nil),
+		(*Event_RunPaused)(nil),
+		(*Event_RunWaiting)(nil),
+		(*Event_RunResumed)(nil),
+		(*Event_SubRunStarted)(nil),
+		(*Event_SubRunEnded)(nil),
 		(*Event_KeyCreated)(nil),
 		(*Event_KeyRevoked)(nil),
 		(*Event_TenantAssigned)(nil),
 	}
+	file_stipend_v1_event_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -9,6 +9,7 @@ package stipendv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	structpb "google.golang.org/protobuf/types/known/structpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -301,7 +302,7 @@ type NodeSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters, digits, "_", "-" and ".", at most 64.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// llm (the default), researcher, distiller, summariser, formatter, validator or answer.
+	// llm (the default), agent, tool, run, researcher, distiller, summariser, formatter, validator or answer.
 	Skill string `protobuf:"bytes,2,opt,name=skill,proto3" json:"skill,omitempty"`
 	// Default: the skill's entry in role_tiers, or else default_tier.
 	Tier string `protobuf:"bytes,3,opt,name=tier,proto3" json:"tier,omitempty"`
@@ -311,7 +312,15 @@ type NodeSpec struct {
 	// Nodes that must end first. The outputs of those that succeeded are appended to the prompt.
 	After []string `protobuf:"bytes,6,rep,name=after,proto3" json:"after,omitempty"`
 	// provider/model, in place of a tier. A named model is never replaced.
-	Model         string `protobuf:"bytes,7,opt,name=model,proto3" json:"model,omitempty"`
+	Model string `protobuf:"bytes,7,opt,name=model,proto3" json:"model,omitempty"`
+	// A named agent of agents.yaml. It implies the agent skill.
+	Agent string `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The tool that a node of the tool skill calls, which this implies.
+	Tool string `protobuf:"bytes,9,opt,name=tool,proto3" json:"tool,omitempty"`
+	// The node counts as this many hops. Default: 1.
+	Fanout int32 `protobuf:"varint,10,opt,name=fanout,proto3" json:"fanout,omitempty"`
+	// The node starts only once a person has approved its input.
+	NeedsApproval bool `protobuf:"varint,11,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -395,13 +404,52 @@ func (x *NodeSpec) GetModel() string {
 	return ""
 }
 
+func (x *NodeSpec) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *NodeSpec) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *NodeSpec) GetFanout() int32 {
+	if x != nil {
+		return x.Fanout
+	}
+	return 0
+}
+
+func (x *NodeSpec) GetNeedsApproval() bool {
+	if x != nil {
+		return x.NeedsApproval
+	}
+	return false
+}
+
 type NodeInput struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prompt string                 `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// Replaces the skill's own instructions.
 	System string `protobuf:"bytes,2,opt,name=system,proto3" json:"system,omitempty"`
 	// Lowers the tier's output cap.
-	MaxTokens     int32 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	MaxTokens int32 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	// A JSON Schema that the output must match.
+	Schema *structpb.Struct `protobuf:"bytes,4,opt,name=schema,proto3" json:"schema,omitempty"`
+	// The tools that an agent may use. Default: the named agent's, or else all.
+	Tools []string `protobuf:"bytes,5,rep,name=tools,proto3" json:"tools,omitempty"`
+	// An agent's limit on model calls. Default: the named agent's, or else max_turns.
+	MaxTurns int32 `protobuf:"varint,6,opt,name=max_turns,json=maxTurns,proto3" json:"max_turns,omitempty"`
+	// For the tool skill. In a string, {{id}} stands for that parent's output.
+	Arguments *structpb.Struct `protobuf:"bytes,7,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// For the run skill: the sub-run's ceiling, and its graph. Without a graph, the prompt is planned for.
+	Budget        string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
+	Graph         *Graph `protobuf:"bytes,9,opt,name=graph,proto3" json:"graph,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -455,6 +503,48 @@ func (x *NodeInput) GetMaxTokens() int32 {
 		return x.MaxTokens
 	}
 	return 0
+}
+
+func (x *NodeInput) GetSchema() *structpb.Struct {
+	if x != nil {
+		return x.Schema
+	}
+	return nil
+}
+
+func (x *NodeInput) GetTools() []string {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *NodeInput) GetMaxTurns() int32 {
+	if x != nil {
+		return x.MaxTurns
+	}
+	return 0
+}
+
+func (x *NodeInput) GetArguments() *structpb.Struct {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
+func (x *NodeInput) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *NodeInput) GetGraph() *Graph {
+	if x != nil {
+		return x.Graph
+	}
+	return nil
 }
 
 // GraphPatch is one atomic change to a live graph, applied in the order of its fields.
@@ -609,9 +699,9 @@ var File_stipend_v1_graph_proto protoreflect.FileDescriptor
 const file_stipend_v1_graph_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/graph.proto\x12\n" +
-	"stipend.v1\"3\n" +
+	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\"3\n" +
 	"\x05Graph\x12*\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x05nodes\"\xb1\x01\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x05nodes\"\x9a\x02\n" +
 	"\bNodeSpec\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05skill\x18\x02 \x01(\tR\x05skill\x12\x12\n" +
@@ -619,12 +709,23 @@ const file_stipend_v1_graph_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x01(\tR\x04kind\x12+\n" +
 	"\x05input\x18\x05 \x01(\v2\x15.stipend.v1.NodeInputR\x05input\x12\x14\n" +
 	"\x05after\x18\x06 \x03(\tR\x05after\x12\x14\n" +
-	"\x05model\x18\a \x01(\tR\x05model\"Z\n" +
+	"\x05model\x18\a \x01(\tR\x05model\x12\x14\n" +
+	"\x05agent\x18\b \x01(\tR\x05agent\x12\x12\n" +
+	"\x04tool\x18\t \x01(\tR\x04tool\x12\x16\n" +
+	"\x06fanout\x18\n" +
+	" \x01(\x05R\x06fanout\x12%\n" +
+	"\x0eneeds_approval\x18\v \x01(\bR\rneedsApproval\"\xb6\x02\n" +
 	"\tNodeInput\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x16\n" +
 	"\x06system\x18\x02 \x01(\tR\x06system\x12\x1d\n" +
 	"\n" +
-	"max_tokens\x18\x03 \x01(\x05R\tmaxTokens\"\x8b\x02\n" +
+	"max_tokens\x18\x03 \x01(\x05R\tmaxTokens\x12/\n" +
+	"\x06schema\x18\x04 \x01(\v2\x17.google.protobuf.StructR\x06schema\x12\x14\n" +
+	"\x05tools\x18\x05 \x03(\tR\x05tools\x12\x1b\n" +
+	"\tmax_turns\x18\x06 \x01(\x05R\bmaxTurns\x125\n" +
+	"\targuments\x18\a \x01(\v2\x17.google.protobuf.StructR\targuments\x12\x16\n" +
+	"\x06budget\x18\b \x01(\tR\x06budget\x12'\n" +
+	"\x05graph\x18\t \x01(\v2\x11.stipend.v1.GraphR\x05graph\"\x8b\x02\n" +
 	"\n" +
 	"GraphPatch\x12&\n" +
 	"\x03add\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x03add\x125\n" +
@@ -693,17 +794,21 @@ var file_stipend_v1_graph_proto_goTypes = []any{
 	(*NodeInput)(nil),       // 6: stipend.v1.NodeInput
 	(*GraphPatch)(nil),      // 7: stipend.v1.GraphPatch
 	(*GraphPatch_Edge)(nil), // 8: stipend.v1.GraphPatch.Edge
+	(*structpb.Struct)(nil), // 9: google.protobuf.Struct
 }
 var file_stipend_v1_graph_proto_depIdxs = []int32{
 	5, // 0: stipend.v1.Graph.nodes:type_name -> stipend.v1.NodeSpec
 	6, // 1: stipend.v1.NodeSpec.input:type_name -> stipend.v1.NodeInput
-	5, // 2: stipend.v1.GraphPatch.add:type_name -> stipend.v1.NodeSpec
-	8, // 3: stipend.v1.GraphPatch.connect:type_name -> stipend.v1.GraphPatch.Edge
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9, // 2: stipend.v1.NodeInput.schema:type_name -> google.protobuf.Struct
+	9, // 3: stipend.v1.NodeInput.arguments:type_name -> google.protobuf.Struct
+	4, // 4: stipend.v1.NodeInput.graph:type_name -> stipend.v1.Graph
+	5, // 5: stipend.v1.GraphPatch.add:type_name -> stipend.v1.NodeSpec
+	8, // 6: stipend.v1.GraphPatch.connect:type_name -> stipend.v1.GraphPatch.Edge
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_graph_proto_init() }

@@ -36,6 +36,8 @@ const (
 	Decision_DECISION_REFUSE Decision = 5
 	// Only open holds are in the way. The call is decided afresh as they close.
 	Decision_DECISION_WAIT Decision = 6
+	// The run's own money is in the way, and it asked to wait for a top-up.
+	Decision_DECISION_PAUSE Decision = 7
 )
 
 // Enum value maps for Decision.
@@ -48,6 +50,7 @@ var (
 		4: "DECISION_SKIP",
 		5: "DECISION_REFUSE",
 		6: "DECISION_WAIT",
+		7: "DECISION_PAUSE",
 	}
 	Decision_value = map[string]int32{
 		"DECISION_UNSPECIFIED": 0,
@@ -57,6 +60,7 @@ var (
 		"DECISION_SKIP":        4,
 		"DECISION_REFUSE":      5,
 		"DECISION_WAIT":        6,
+		"DECISION_PAUSE":       7,
 	}
 )
 
@@ -107,6 +111,8 @@ const (
 	Cause_CAUSE_SUSPENDED Cause = 9
 	// The request has no price or no bound.
 	Cause_CAUSE_UNBOUNDED Cause = 10
+	Cause_CAUSE_FAN_OUT   Cause = 11
+	Cause_CAUSE_DEPTH     Cause = 12
 )
 
 // Enum value maps for Cause.
@@ -123,6 +129,8 @@ var (
 		8:  "CAUSE_OVERRUN",
 		9:  "CAUSE_SUSPENDED",
 		10: "CAUSE_UNBOUNDED",
+		11: "CAUSE_FAN_OUT",
+		12: "CAUSE_DEPTH",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -136,6 +144,8 @@ var (
 		"CAUSE_OVERRUN":     8,
 		"CAUSE_SUSPENDED":   9,
 		"CAUSE_UNBOUNDED":   10,
+		"CAUSE_FAN_OUT":     11,
+		"CAUSE_DEPTH":       12,
 	}
 )
 
@@ -427,7 +437,11 @@ type Limits struct {
 	// Started nodes.
 	MaxHops int32 `protobuf:"varint,2,opt,name=max_hops,json=maxHops,proto3" json:"max_hops,omitempty"`
 	// No call starts later than this after the run did.
-	MaxDuration   *durationpb.Duration `protobuf:"bytes,3,opt,name=max_duration,json=maxDuration,proto3" json:"max_duration,omitempty"`
+	MaxDuration *durationpb.Duration `protobuf:"bytes,3,opt,name=max_duration,json=maxDuration,proto3" json:"max_duration,omitempty"`
+	// Nodes that follow one node, hops that one node counts as, and tool calls in one turn.
+	MaxFanOut int32 `protobuf:"varint,4,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
+	// Nodes in a chain, through sub-runs too.
+	MaxDepth      int32 `protobuf:"varint,5,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +495,20 @@ func (x *Limits) GetMaxDuration() *durationpb.Duration {
 		return x.MaxDuration
 	}
 	return nil
+}
+
+func (x *Limits) GetMaxFanOut() int32 {
+	if x != nil {
+		return x.MaxFanOut
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxDepth() int32 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
 }
 
 // Refusal is a decision that holds no money.
@@ -692,7 +720,9 @@ type Hold struct {
 	// The process that makes the call. Empty for an outside spender.
 	Carrier string `protobuf:"bytes,19,opt,name=carrier,proto3" json:"carrier,omitempty"`
 	// What is paid for, when it is not a model.
-	Tool          string `protobuf:"bytes,20,opt,name=tool,proto3" json:"tool,omitempty"`
+	Tool string `protobuf:"bytes,20,opt,name=tool,proto3" json:"tool,omitempty"`
+	// The tool call that it is for, if a run's own. Turn is then the call's attempt.
+	CallId        string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -863,6 +893,13 @@ func (x *Hold) GetCarrier() string {
 func (x *Hold) GetTool() string {
 	if x != nil {
 		return x.Tool
+	}
+	return ""
+}
+
+func (x *Hold) GetCallId() string {
+	if x != nil {
+		return x.CallId
 	}
 	return ""
 }
@@ -1060,10 +1097,12 @@ type Charge struct {
 	// Why the charge is unconfirmed, or why it was corrected.
 	Note string `protobuf:"bytes,21,opt,name=note,proto3" json:"note,omitempty"`
 	// The key that corrected it.
-	CorrectedBy   string `protobuf:"bytes,22,opt,name=corrected_by,json=correctedBy,proto3" json:"corrected_by,omitempty"`
-	Tool          string `protobuf:"bytes,23,opt,name=tool,proto3" json:"tool,omitempty"`
-	Turn          int32  `protobuf:"varint,24,opt,name=turn,proto3" json:"turn,omitempty"`
-	FinishReason  string `protobuf:"bytes,25,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
+	CorrectedBy  string `protobuf:"bytes,22,opt,name=corrected_by,json=correctedBy,proto3" json:"corrected_by,omitempty"`
+	Tool         string `protobuf:"bytes,23,opt,name=tool,proto3" json:"tool,omitempty"`
+	Turn         int32  `protobuf:"varint,24,opt,name=turn,proto3" json:"turn,omitempty"`
+	FinishReason string `protobuf:"bytes,25,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
+	// The tool call that it is for, if a run's own.
+	CallId        string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1273,6 +1312,13 @@ func (x *Charge) GetFinishReason() string {
 	return ""
 }
 
+func (x *Charge) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
 // Caps are an account's ceilings. An empty one is not set.
 type Caps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1443,12 +1489,14 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	" \x01(\tR\bcurrency\x12\x1a\n" +
 	"\battempts\x18\v \x01(\x05R\battempts\x12\x16\n" +
 	"\x06tokens\x18\f \x01(\x03R\x06tokens\x12\x12\n" +
-	"\x04hops\x18\r \x01(\x05R\x04hops\"\x80\x01\n" +
+	"\x04hops\x18\r \x01(\x05R\x04hops\"\xbd\x01\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\x01 \x01(\x03R\tmaxTokens\x12\x19\n" +
 	"\bmax_hops\x18\x02 \x01(\x05R\amaxHops\x12<\n" +
-	"\fmax_duration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\vmaxDuration\"\xb6\x02\n" +
+	"\fmax_duration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\vmaxDuration\x12\x1e\n" +
+	"\vmax_fan_out\x18\x04 \x01(\x05R\tmaxFanOut\x12\x1b\n" +
+	"\tmax_depth\x18\x05 \x01(\x05R\bmaxDepth\"\xb6\x02\n" +
 	"\aRefusal\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x120\n" +
 	"\bdecision\x18\x02 \x01(\x0e2\x14.stipend.v1.DecisionR\bdecision\x12'\n" +
@@ -1467,7 +1515,7 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x05Share\x12\x12\n" +
 	"\x04tier\x18\x01 \x01(\tR\x04tier\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\x12\x1c\n" +
-	"\tallowance\x18\x03 \x01(\tR\tallowance\"\xba\x04\n" +
+	"\tallowance\x18\x03 \x01(\tR\tallowance\"\xd3\x04\n" +
 	"\x04Hold\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1493,7 +1541,8 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x04hops\x18\x11 \x01(\x05R\x04hops\x126\n" +
 	"\bdeadline\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x18\n" +
 	"\acarrier\x18\x13 \x01(\tR\acarrier\x12\x12\n" +
-	"\x04tool\x18\x14 \x01(\tR\x04tool\"\x9b\x05\n" +
+	"\x04tool\x18\x14 \x01(\tR\x04tool\x12\x17\n" +
+	"\acall_id\x18\x1e \x01(\tR\x06callId\"\x9b\x05\n" +
 	"\x05Usage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x05R\vinputTokens\x12*\n" +
 	"\x11cache_read_tokens\x18\x02 \x01(\x05R\x0fcacheReadTokens\x12,\n" +
@@ -1510,7 +1559,7 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x13output_image_tokens\x18\f \x01(\x05R\x11outputImageTokens\x12.\n" +
 	"\x13output_video_tokens\x18\r \x01(\x05R\x11outputVideoTokens\x12!\n" +
 	"\fweb_searches\x18\x0e \x01(\x05R\vwebSearches\x12#\n" +
-	"\rfile_searches\x18\x0f \x01(\x05R\ffileSearches\"\x98\x06\n" +
+	"\rfile_searches\x18\x0f \x01(\x05R\ffileSearches\"\xb1\x06\n" +
 	"\x06Charge\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x120\n" +
@@ -1538,14 +1587,15 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\fcorrected_by\x18\x16 \x01(\tR\vcorrectedBy\x12\x12\n" +
 	"\x04tool\x18\x17 \x01(\tR\x04tool\x12\x12\n" +
 	"\x04turn\x18\x18 \x01(\x05R\x04turn\x12#\n" +
-	"\rfinish_reason\x18\x19 \x01(\tR\ffinishReason\"\xab\x01\n" +
+	"\rfinish_reason\x18\x19 \x01(\tR\ffinishReason\x12\x17\n" +
+	"\acall_id\x18\x1e \x01(\tR\x06callId\"\xab\x01\n" +
 	"\x04Caps\x12\x10\n" +
 	"\x03day\x18\x01 \x01(\tR\x03day\x12\x12\n" +
 	"\x04week\x18\x02 \x01(\tR\x04week\x12\x14\n" +
 	"\x05month\x18\x03 \x01(\tR\x05month\x12\x1a\n" +
 	"\blifetime\x18\x04 \x01(\tR\blifetime\x12\x1b\n" +
 	"\ttime_zone\x18\x05 \x01(\tR\btimeZone\x12.\n" +
-	"\x13requests_per_minute\x18\x06 \x01(\x05R\x11requestsPerMinute*\xa2\x01\n" +
+	"\x13requests_per_minute\x18\x06 \x01(\x05R\x11requestsPerMinute*\xb6\x01\n" +
 	"\bDecision\x12\x18\n" +
 	"\x14DECISION_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10DECISION_PROCEED\x10\x01\x12\x16\n" +
@@ -1553,7 +1603,8 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x0fDECISION_BRANCH\x10\x03\x12\x11\n" +
 	"\rDECISION_SKIP\x10\x04\x12\x13\n" +
 	"\x0fDECISION_REFUSE\x10\x05\x12\x11\n" +
-	"\rDECISION_WAIT\x10\x06*\xd2\x01\n" +
+	"\rDECISION_WAIT\x10\x06\x12\x12\n" +
+	"\x0eDECISION_PAUSE\x10\a*\xf6\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCAUSE_BUDGET\x10\x01\x12\r\n" +
@@ -1568,7 +1619,9 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\rCAUSE_OVERRUN\x10\b\x12\x13\n" +
 	"\x0fCAUSE_SUSPENDED\x10\t\x12\x13\n" +
 	"\x0fCAUSE_UNBOUNDED\x10\n" +
-	"*g\n" +
+	"\x12\x11\n" +
+	"\rCAUSE_FAN_OUT\x10\v\x12\x0f\n" +
+	"\vCAUSE_DEPTH\x10\f*g\n" +
 	"\fChargeStatus\x12\x1d\n" +
 	"\x19CHARGE_STATUS_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15CHARGE_STATUS_SETTLED\x10\x01\x12\x1d\n" +

@@ -72,9 +72,12 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 
 // Prompt is a model request in no provider's shape, so that any tier can take it.
 type Prompt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	System        string                 `protobuf:"bytes,1,opt,name=system,proto3" json:"system,omitempty"`
-	Messages      []*Message             `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	System   string                 `protobuf:"bytes,1,opt,name=system,proto3" json:"system,omitempty"`
+	Messages []*Message             `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	Tools    []*ToolSpec            `protobuf:"bytes,3,rep,name=tools,proto3" json:"tools,omitempty"`
+	// The model must answer, and may call no tool.
+	NoToolCalls   bool `protobuf:"varint,4,opt,name=no_tool_calls,json=noToolCalls,proto3" json:"no_tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,17 +126,238 @@ func (x *Prompt) GetMessages() []*Message {
 	return nil
 }
 
+func (x *Prompt) GetTools() []*ToolSpec {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *Prompt) GetNoToolCalls() bool {
+	if x != nil {
+		return x.NoToolCalls
+	}
+	return false
+}
+
+type ToolSpec struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// A JSON Schema of the arguments.
+	Schema        string `protobuf:"bytes,3,opt,name=schema,proto3" json:"schema,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolSpec) Reset() {
+	*x = ToolSpec{}
+	mi := &file_stipend_v1_prompt_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolSpec) ProtoMessage() {}
+
+func (x *ToolSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_prompt_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolSpec.ProtoReflect.Descriptor instead.
+func (*ToolSpec) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ToolSpec) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolSpec) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *ToolSpec) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+// ToolCall is a model's wish to use a tool.
+type ToolCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider's id. The journal's events use ids of their own.
+	Id        string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name      string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Arguments string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// What the provider wants back with the call.
+	Signature     string `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCall) Reset() {
+	*x = ToolCall{}
+	mi := &file_stipend_v1_prompt_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCall) ProtoMessage() {}
+
+func (x *ToolCall) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_prompt_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
+func (*ToolCall) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ToolCall) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCall) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+func (x *ToolCall) GetSignature() string {
+	if x != nil {
+		return x.Signature
+	}
+	return ""
+}
+
+type ToolReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id and name of the ToolCall.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Text          string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	Failed        bool   `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolReply) Reset() {
+	*x = ToolReply{}
+	mi := &file_stipend_v1_prompt_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolReply) ProtoMessage() {}
+
+func (x *ToolReply) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_prompt_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolReply.ProtoReflect.Descriptor instead.
+func (*ToolReply) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ToolReply) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolReply) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolReply) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ToolReply) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
 type Message struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Role          Role                   `protobuf:"varint,1,opt,name=role,proto3,enum=stipend.v1.Role" json:"role,omitempty"`
-	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Role  Role                   `protobuf:"varint,1,opt,name=role,proto3,enum=stipend.v1.Role" json:"role,omitempty"`
+	Text  string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// In an assistant's message, with its Result's reasoning and provider.
+	ToolCalls []*ToolCall `protobuf:"bytes,3,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	Reasoning string      `protobuf:"bytes,4,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	Provider  string      `protobuf:"bytes,5,opt,name=provider,proto3" json:"provider,omitempty"`
+	// In a user's message, in place of text: one for each call of the message before.
+	ToolReplies   []*ToolReply `protobuf:"bytes,6,rep,name=tool_replies,json=toolReplies,proto3" json:"tool_replies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_stipend_v1_prompt_proto_msgTypes[1]
+	mi := &file_stipend_v1_prompt_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -145,7 +369,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_prompt_proto_msgTypes[1]
+	mi := &file_stipend_v1_prompt_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -158,7 +382,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{1}
+	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Message) GetRole() Role {
@@ -175,6 +399,34 @@ func (x *Message) GetText() string {
 	return ""
 }
 
+func (x *Message) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Message) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Message) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Message) GetToolReplies() []*ToolReply {
+	if x != nil {
+		return x.ToolReplies
+	}
+	return nil
+}
+
 // Result is what a settled call bought.
 type Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -182,14 +434,18 @@ type Result struct {
 	// The reply stopped at the output cap.
 	Truncated bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// Set when the provider billed for the call and it failed all the same.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Error     string      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// With tool calls: what the provider wants back of its reasoning, in its own form, and that provider's name.
+	Reasoning     string `protobuf:"bytes,5,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	Provider      string `protobuf:"bytes,6,opt,name=provider,proto3" json:"provider,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_stipend_v1_prompt_proto_msgTypes[2]
+	mi := &file_stipend_v1_prompt_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -201,7 +457,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_prompt_proto_msgTypes[2]
+	mi := &file_stipend_v1_prompt_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -214,7 +470,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{2}
+	return file_stipend_v1_prompt_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Result) GetText() string {
@@ -238,22 +494,68 @@ func (x *Result) GetError() string {
 	return ""
 }
 
+func (x *Result) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Result) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
+func (x *Result) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
 var File_stipend_v1_prompt_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_prompt_proto_rawDesc = "" +
 	"\n" +
 	"\x17stipend/v1/prompt.proto\x12\n" +
-	"stipend.v1\"Q\n" +
+	"stipend.v1\"\xa1\x01\n" +
 	"\x06Prompt\x12\x16\n" +
 	"\x06system\x18\x01 \x01(\tR\x06system\x12/\n" +
-	"\bmessages\x18\x02 \x03(\v2\x13.stipend.v1.MessageR\bmessages\"C\n" +
+	"\bmessages\x18\x02 \x03(\v2\x13.stipend.v1.MessageR\bmessages\x12*\n" +
+	"\x05tools\x18\x03 \x03(\v2\x14.stipend.v1.ToolSpecR\x05tools\x12\"\n" +
+	"\rno_tool_calls\x18\x04 \x01(\bR\vnoToolCalls\"X\n" +
+	"\bToolSpec\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x16\n" +
+	"\x06schema\x18\x03 \x01(\tR\x06schema\"j\n" +
+	"\bToolCall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\x12\x1c\n" +
+	"\tsignature\x18\x04 \x01(\tR\tsignature\"[\n" +
+	"\tToolReply\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\bR\x06failed\"\xec\x01\n" +
 	"\aMessage\x12$\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x10.stipend.v1.RoleR\x04role\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"P\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x123\n" +
+	"\n" +
+	"tool_calls\x18\x03 \x03(\v2\x14.stipend.v1.ToolCallR\ttoolCalls\x12\x1c\n" +
+	"\treasoning\x18\x04 \x01(\tR\treasoning\x12\x1a\n" +
+	"\bprovider\x18\x05 \x01(\tR\bprovider\x128\n" +
+	"\ftool_replies\x18\x06 \x03(\v2\x15.stipend.v1.ToolReplyR\vtoolReplies\"\xbf\x01\n" +
 	"\x06Result\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1c\n" +
 	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error*?\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x123\n" +
+	"\n" +
+	"tool_calls\x18\x04 \x03(\v2\x14.stipend.v1.ToolCallR\ttoolCalls\x12\x1c\n" +
+	"\treasoning\x18\x05 \x01(\tR\treasoning\x12\x1a\n" +
+	"\bprovider\x18\x06 \x01(\tR\bprovider*?\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tROLE_USER\x10\x01\x12\x12\n" +
@@ -275,21 +577,28 @@ func file_stipend_v1_prompt_proto_rawDescGZIP() []byte {
 }
 
 var file_stipend_v1_prompt_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stipend_v1_prompt_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_stipend_v1_prompt_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_stipend_v1_prompt_proto_goTypes = []any{
-	(Role)(0),       // 0: stipend.v1.Role
-	(*Prompt)(nil),  // 1: stipend.v1.Prompt
-	(*Message)(nil), // 2: stipend.v1.Message
-	(*Result)(nil),  // 3: stipend.v1.Result
+	(Role)(0),         // 0: stipend.v1.Role
+	(*Prompt)(nil),    // 1: stipend.v1.Prompt
+	(*ToolSpec)(nil),  // 2: stipend.v1.ToolSpec
+	(*ToolCall)(nil),  // 3: stipend.v1.ToolCall
+	(*ToolReply)(nil), // 4: stipend.v1.ToolReply
+	(*Message)(nil),   // 5: stipend.v1.Message
+	(*Result)(nil),    // 6: stipend.v1.Result
 }
 var file_stipend_v1_prompt_proto_depIdxs = []int32{
-	2, // 0: stipend.v1.Prompt.messages:type_name -> stipend.v1.Message
-	0, // 1: stipend.v1.Message.role:type_name -> stipend.v1.Role
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	5, // 0: stipend.v1.Prompt.messages:type_name -> stipend.v1.Message
+	2, // 1: stipend.v1.Prompt.tools:type_name -> stipend.v1.ToolSpec
+	0, // 2: stipend.v1.Message.role:type_name -> stipend.v1.Role
+	3, // 3: stipend.v1.Message.tool_calls:type_name -> stipend.v1.ToolCall
+	4, // 4: stipend.v1.Message.tool_replies:type_name -> stipend.v1.ToolReply
+	3, // 5: stipend.v1.Result.tool_calls:type_name -> stipend.v1.ToolCall
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_prompt_proto_init() }
@@ -303,7 +612,7 @@ func file_stipend_v1_prompt_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_prompt_proto_rawDesc), len(file_stipend_v1_prompt_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

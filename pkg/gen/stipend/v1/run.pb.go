@@ -43,7 +43,17 @@ type Run struct {
 	Ended   *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=ended,proto3" json:"ended,omitempty"`
 	Limits  *Limits                `protobuf:"bytes,15,opt,name=limits,proto3" json:"limits,omitempty"`
 	// The earlier run of this job, whose unspent budget this one took over.
-	Continues     string `protobuf:"bytes,16,opt,name=continues,proto3" json:"continues,omitempty"`
+	Continues string `protobuf:"bytes,16,opt,name=continues,proto3" json:"continues,omitempty"`
+	// Pending approvals. While the run is waiting, those of its sub-runs too.
+	Approvals []*Approval `protobuf:"bytes,17,rep,name=approvals,proto3" json:"approvals,omitempty"`
+	// Set while the run waits for a top-up.
+	Pause  *Pause      `protobuf:"bytes,18,opt,name=pause,proto3" json:"pause,omitempty"`
+	TopUps []*ToppedUp `protobuf:"bytes,19,rep,name=top_ups,json=topUps,proto3" json:"top_ups,omitempty"`
+	// Set for a sub-run.
+	Parent *Origin `protobuf:"bytes,20,opt,name=parent,proto3" json:"parent,omitempty"`
+	// Their holds and charges are in this run's ledger too, with "node/" before each node id.
+	SubRuns       []*SubRun `protobuf:"bytes,21,rep,name=sub_runs,json=subRuns,proto3" json:"sub_runs,omitempty"`
+	ForkedFrom    *Origin   `protobuf:"bytes,22,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +200,48 @@ func (x *Run) GetContinues() string {
 	return ""
 }
 
+func (x *Run) GetApprovals() []*Approval {
+	if x != nil {
+		return x.Approvals
+	}
+	return nil
+}
+
+func (x *Run) GetPause() *Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+func (x *Run) GetTopUps() []*ToppedUp {
+	if x != nil {
+		return x.TopUps
+	}
+	return nil
+}
+
+func (x *Run) GetParent() *Origin {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+func (x *Run) GetSubRuns() []*SubRun {
+	if x != nil {
+		return x.SubRuns
+	}
+	return nil
+}
+
+func (x *Run) GetForkedFrom() *Origin {
+	if x != nil {
+		return x.ForkedFrom
+	}
+	return nil
+}
+
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -205,7 +257,13 @@ type Node struct {
 	Output string `protobuf:"bytes,9,opt,name=output,proto3" json:"output,omitempty"`
 	Error  string `protobuf:"bytes,10,opt,name=error,proto3" json:"error,omitempty"`
 	// The output stopped at the cap.
-	Truncated     bool `protobuf:"varint,11,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	Truncated bool       `protobuf:"varint,11,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	ToolCalls []*ToolUse `protobuf:"bytes,12,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// A fork took the output from its source, free.
+	Reused bool `protobuf:"varint,13,opt,name=reused,proto3" json:"reused,omitempty"`
+	// The named agent, or the tool that the node calls.
+	Agent         string `protobuf:"bytes,14,opt,name=agent,proto3" json:"agent,omitempty"`
+	Tool          string `protobuf:"bytes,15,opt,name=tool,proto3" json:"tool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,6 +375,34 @@ func (x *Node) GetTruncated() bool {
 	return false
 }
 
+func (x *Node) GetToolCalls() []*ToolUse {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Node) GetReused() bool {
+	if x != nil {
+		return x.Reused
+	}
+	return false
+}
+
+func (x *Node) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Node) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
 type StartRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A goal to plan for. Give this or a graph.
@@ -335,7 +421,11 @@ type StartRunRequest struct {
 	// Default: the configured planner.
 	Planner Planner `protobuf:"varint,8,opt,name=planner,proto3,enum=stipend.v1.Planner" json:"planner,omitempty"`
 	// Ask providers for streamed replies. Default: unless wait is set.
-	Stream        *bool `protobuf:"varint,9,opt,name=stream,proto3,oneof" json:"stream,omitempty"`
+	Stream *bool `protobuf:"varint,9,opt,name=stream,proto3,oneof" json:"stream,omitempty"`
+	// When the run's own money runs out, wait for TopUpRun instead of ending as exhausted.
+	Pause bool `protobuf:"varint,10,opt,name=pause,proto3" json:"pause,omitempty"`
+	// Start nothing, and quote the graph's worst case.
+	DryRun        bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,9 +523,25 @@ func (x *StartRunRequest) GetStream() bool {
 	return false
 }
 
+func (x *StartRunRequest) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+func (x *StartRunRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 type StartRunResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// For a dry run, in place of the run.
+	Quote         *GraphQuote `protobuf:"bytes,2,opt,name=quote,proto3" json:"quote,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +583,99 @@ func (x *StartRunResponse) GetRun() *Run {
 	return nil
 }
 
+func (x *StartRunResponse) GetQuote() *GraphQuote {
+	if x != nil {
+		return x.Quote
+	}
+	return nil
+}
+
+// GraphQuote is the most that a graph can hold if every node runs as asked, at one attempt a call.
+type GraphQuote struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Nodes     []*GraphQuote_Line     `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	WorstCase string                 `protobuf:"bytes,2,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
+	Tokens    int64                  `protobuf:"varint,3,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	Hops      int32                  `protobuf:"varint,4,opt,name=hops,proto3" json:"hops,omitempty"`
+	// The ceiling that the run would have, and never pass, whatever the worst case.
+	Budget        string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	Currency      string `protobuf:"bytes,6,opt,name=currency,proto3" json:"currency,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GraphQuote) Reset() {
+	*x = GraphQuote{}
+	mi := &file_stipend_v1_run_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GraphQuote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GraphQuote) ProtoMessage() {}
+
+func (x *GraphQuote) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GraphQuote.ProtoReflect.Descriptor instead.
+func (*GraphQuote) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GraphQuote) GetNodes() []*GraphQuote_Line {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *GraphQuote) GetWorstCase() string {
+	if x != nil {
+		return x.WorstCase
+	}
+	return ""
+}
+
+func (x *GraphQuote) GetTokens() int64 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *GraphQuote) GetHops() int32 {
+	if x != nil {
+		return x.Hops
+	}
+	return 0
+}
+
+func (x *GraphQuote) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *GraphQuote) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
 type GetRunRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RunId         string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
@@ -487,7 +686,7 @@ type GetRunRequest struct {
 
 func (x *GetRunRequest) Reset() {
 	*x = GetRunRequest{}
-	mi := &file_stipend_v1_run_proto_msgTypes[4]
+	mi := &file_stipend_v1_run_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +698,7 @@ func (x *GetRunRequest) String() string {
 func (*GetRunRequest) ProtoMessage() {}
 
 func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[4]
+	mi := &file_stipend_v1_run_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +711,7 @@ func (x *GetRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunRequest.ProtoReflect.Descriptor instead.
 func (*GetRunRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{4}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetRunRequest) GetRunId() string {
@@ -538,7 +737,7 @@ type GetRunResponse struct {
 
 func (x *GetRunResponse) Reset() {
 	*x = GetRunResponse{}
-	mi := &file_stipend_v1_run_proto_msgTypes[5]
+	mi := &file_stipend_v1_run_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +749,7 @@ func (x *GetRunResponse) String() string {
 func (*GetRunResponse) ProtoMessage() {}
 
 func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[5]
+	mi := &file_stipend_v1_run_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +762,7 @@ func (x *GetRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRunResponse.ProtoReflect.Descriptor instead.
 func (*GetRunResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{5}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetRunResponse) GetRun() *Run {
@@ -587,7 +786,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_stipend_v1_run_proto_msgTypes[6]
+	mi := &file_stipend_v1_run_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +798,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[6]
+	mi := &file_stipend_v1_run_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +811,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{6}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListRunsRequest) GetPrincipal() string {
@@ -654,7 +853,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_stipend_v1_run_proto_msgTypes[7]
+	mi := &file_stipend_v1_run_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +865,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[7]
+	mi := &file_stipend_v1_run_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +878,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{7}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -705,7 +904,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_stipend_v1_run_proto_msgTypes[8]
+	mi := &file_stipend_v1_run_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +916,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[8]
+	mi := &file_stipend_v1_run_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +929,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{8}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -752,7 +951,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_stipend_v1_run_proto_msgTypes[9]
+	mi := &file_stipend_v1_run_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +963,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[9]
+	mi := &file_stipend_v1_run_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +976,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{9}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchRunResponse) GetEvents() []*Event {
@@ -806,7 +1005,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_stipend_v1_run_proto_msgTypes[10]
+	mi := &file_stipend_v1_run_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +1017,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[10]
+	mi := &file_stipend_v1_run_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +1030,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{10}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListEventsRequest) GetRunId() string {
@@ -865,7 +1064,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_stipend_v1_run_proto_msgTypes[11]
+	mi := &file_stipend_v1_run_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1076,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[11]
+	mi := &file_stipend_v1_run_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1089,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{11}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -918,7 +1117,7 @@ type CancelRunRequest struct {
 
 func (x *CancelRunRequest) Reset() {
 	*x = CancelRunRequest{}
-	mi := &file_stipend_v1_run_proto_msgTypes[12]
+	mi := &file_stipend_v1_run_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1129,7 @@ func (x *CancelRunRequest) String() string {
 func (*CancelRunRequest) ProtoMessage() {}
 
 func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[12]
+	mi := &file_stipend_v1_run_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1142,7 @@ func (x *CancelRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunRequest.ProtoReflect.Descriptor instead.
 func (*CancelRunRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{12}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CancelRunRequest) GetRunId() string {
@@ -969,7 +1168,7 @@ type CancelRunResponse struct {
 
 func (x *CancelRunResponse) Reset() {
 	*x = CancelRunResponse{}
-	mi := &file_stipend_v1_run_proto_msgTypes[13]
+	mi := &file_stipend_v1_run_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1180,7 @@ func (x *CancelRunResponse) String() string {
 func (*CancelRunResponse) ProtoMessage() {}
 
 func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[13]
+	mi := &file_stipend_v1_run_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1193,7 @@ func (x *CancelRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRunResponse.ProtoReflect.Descriptor instead.
 func (*CancelRunResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_run_proto_rawDescGZIP(), []int{13}
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelRunResponse) GetRun() *Run {
@@ -1004,12 +1203,477 @@ func (x *CancelRunResponse) GetRun() *Run {
 	return nil
 }
 
+type ResolveApprovalRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Optional: the approval's run, or a run above it.
+	RunId      string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	ApprovalId string `protobuf:"bytes,2,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// Required. False rejects.
+	Approve *bool `protobuf:"varint,3,opt,name=approve,proto3,oneof" json:"approve,omitempty"`
+	// Kept in the journal. An agent is told why its call was rejected.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// If given, it must be the approval's digest.
+	Digest string `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Return when the run is no longer running.
+	Wait          bool `protobuf:"varint,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveApprovalRequest) Reset() {
+	*x = ResolveApprovalRequest{}
+	mi := &file_stipend_v1_run_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveApprovalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveApprovalRequest) ProtoMessage() {}
+
+func (x *ResolveApprovalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveApprovalRequest.ProtoReflect.Descriptor instead.
+func (*ResolveApprovalRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResolveApprovalRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *ResolveApprovalRequest) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *ResolveApprovalRequest) GetApprove() bool {
+	if x != nil && x.Approve != nil {
+		return *x.Approve
+	}
+	return false
+}
+
+func (x *ResolveApprovalRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ResolveApprovalRequest) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *ResolveApprovalRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type ResolveApprovalResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run that the request names, or else the approval's.
+	Run           *Run `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveApprovalResponse) Reset() {
+	*x = ResolveApprovalResponse{}
+	mi := &file_stipend_v1_run_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveApprovalResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveApprovalResponse) ProtoMessage() {}
+
+func (x *ResolveApprovalResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveApprovalResponse.ProtoReflect.Descriptor instead.
+func (*ResolveApprovalResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResolveApprovalResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+type TopUpRunRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The new total, so a repeated request adds nothing.
+	Budget string `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
+	// Return when the run is no longer running.
+	Wait          bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopUpRunRequest) Reset() {
+	*x = TopUpRunRequest{}
+	mi := &file_stipend_v1_run_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopUpRunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopUpRunRequest) ProtoMessage() {}
+
+func (x *TopUpRunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopUpRunRequest.ProtoReflect.Descriptor instead.
+func (*TopUpRunRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TopUpRunRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *TopUpRunRequest) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *TopUpRunRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type TopUpRunResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopUpRunResponse) Reset() {
+	*x = TopUpRunResponse{}
+	mi := &file_stipend_v1_run_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopUpRunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopUpRunResponse) ProtoMessage() {}
+
+func (x *TopUpRunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopUpRunResponse.ProtoReflect.Descriptor instead.
+func (*TopUpRunResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *TopUpRunResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+type ForkRunRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// This node and those after it run again, as does any that did not succeed. The others' outputs are reused.
+	NodeId string `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// Default: the source's.
+	Budget string `protobuf:"bytes,3,opt,name=budget,proto3" json:"budget,omitempty"`
+	// The only tiers that the fork may use. Its nodes ask for the dearest of them.
+	Ladder []string `protobuf:"bytes,4,rep,name=ladder,proto3" json:"ladder,omitempty"`
+	// Default: the source's.
+	Limits        *Limits `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
+	JobKey        string  `protobuf:"bytes,6,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	Wait          bool    `protobuf:"varint,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	Pause         bool    `protobuf:"varint,8,opt,name=pause,proto3" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkRunRequest) Reset() {
+	*x = ForkRunRequest{}
+	mi := &file_stipend_v1_run_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkRunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkRunRequest) ProtoMessage() {}
+
+func (x *ForkRunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkRunRequest.ProtoReflect.Descriptor instead.
+func (*ForkRunRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ForkRunRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *ForkRunRequest) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *ForkRunRequest) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *ForkRunRequest) GetLadder() []string {
+	if x != nil {
+		return x.Ladder
+	}
+	return nil
+}
+
+func (x *ForkRunRequest) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *ForkRunRequest) GetJobKey() string {
+	if x != nil {
+		return x.JobKey
+	}
+	return ""
+}
+
+func (x *ForkRunRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+func (x *ForkRunRequest) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+type ForkRunResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkRunResponse) Reset() {
+	*x = ForkRunResponse{}
+	mi := &file_stipend_v1_run_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkRunResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkRunResponse) ProtoMessage() {}
+
+func (x *ForkRunResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkRunResponse.ProtoReflect.Descriptor instead.
+func (*ForkRunResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ForkRunResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+type GraphQuote_Line struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Tier   string                 `protobuf:"bytes,2,opt,name=tier,proto3" json:"tier,omitempty"`
+	// Model calls.
+	Calls         int32  `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
+	Tokens        int64  `protobuf:"varint,4,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	WorstCase     string `protobuf:"bytes,5,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GraphQuote_Line) Reset() {
+	*x = GraphQuote_Line{}
+	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GraphQuote_Line) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GraphQuote_Line) ProtoMessage() {}
+
+func (x *GraphQuote_Line) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GraphQuote_Line.ProtoReflect.Descriptor instead.
+func (*GraphQuote_Line) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{4, 0}
+}
+
+func (x *GraphQuote_Line) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *GraphQuote_Line) GetTier() string {
+	if x != nil {
+		return x.Tier
+	}
+	return ""
+}
+
+func (x *GraphQuote_Line) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *GraphQuote_Line) GetTokens() int64 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *GraphQuote_Line) GetWorstCase() string {
+	if x != nil {
+		return x.WorstCase
+	}
+	return ""
+}
+
 var File_stipend_v1_run_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_run_proto_rawDesc = "" +
 	"\n" +
 	"\x14stipend/v1/run.proto\x12\n" +
-	"stipend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\"\xa7\x04\n" +
+	"stipend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\"\xc3\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
@@ -1027,7 +1691,14 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\astarted\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x120\n" +
 	"\x05ended\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12*\n" +
 	"\x06limits\x18\x0f \x01(\v2\x12.stipend.v1.LimitsR\x06limits\x12\x1c\n" +
-	"\tcontinues\x18\x10 \x01(\tR\tcontinues\"\xa9\x02\n" +
+	"\tcontinues\x18\x10 \x01(\tR\tcontinues\x122\n" +
+	"\tapprovals\x18\x11 \x03(\v2\x14.stipend.v1.ApprovalR\tapprovals\x12'\n" +
+	"\x05pause\x18\x12 \x01(\v2\x11.stipend.v1.PauseR\x05pause\x12-\n" +
+	"\atop_ups\x18\x13 \x03(\v2\x14.stipend.v1.ToppedUpR\x06topUps\x12*\n" +
+	"\x06parent\x18\x14 \x01(\v2\x12.stipend.v1.OriginR\x06parent\x12-\n" +
+	"\bsub_runs\x18\x15 \x03(\v2\x12.stipend.v1.SubRunR\asubRuns\x123\n" +
+	"\vforked_from\x18\x16 \x01(\v2\x12.stipend.v1.OriginR\n" +
+	"forkedFrom\"\x9f\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stipend.v1.NodeStateR\x05state\x12\x12\n" +
@@ -1040,7 +1711,12 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06output\x18\t \x01(\tR\x06output\x12\x14\n" +
 	"\x05error\x18\n" +
 	" \x01(\tR\x05error\x12\x1c\n" +
-	"\ttruncated\x18\v \x01(\bR\ttruncated\"\xb8\x02\n" +
+	"\ttruncated\x18\v \x01(\bR\ttruncated\x122\n" +
+	"\n" +
+	"tool_calls\x18\f \x03(\v2\x13.stipend.v1.ToolUseR\ttoolCalls\x12\x16\n" +
+	"\x06reused\x18\r \x01(\bR\x06reused\x12\x14\n" +
+	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x12\n" +
+	"\x04tool\x18\x0f \x01(\tR\x04tool\"\xe7\x02\n" +
 	"\x0fStartRunRequest\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12'\n" +
 	"\x05graph\x18\x02 \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
@@ -1050,10 +1726,30 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06limits\x18\x06 \x01(\v2\x12.stipend.v1.LimitsR\x06limits\x12\x12\n" +
 	"\x04wait\x18\a \x01(\bR\x04wait\x12-\n" +
 	"\aplanner\x18\b \x01(\x0e2\x13.stipend.v1.PlannerR\aplanner\x12\x1b\n" +
-	"\x06stream\x18\t \x01(\bH\x00R\x06stream\x88\x01\x01B\t\n" +
-	"\a_stream\"5\n" +
+	"\x06stream\x18\t \x01(\bH\x00R\x06stream\x88\x01\x01\x12\x14\n" +
+	"\x05pause\x18\n" +
+	" \x01(\bR\x05pause\x12\x17\n" +
+	"\adry_run\x18\v \x01(\bR\x06dryRunB\t\n" +
+	"\a_stream\"c\n" +
 	"\x10StartRunResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\":\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\x12,\n" +
+	"\x05quote\x18\x02 \x01(\v2\x16.stipend.v1.GraphQuoteR\x05quote\"\xc1\x02\n" +
+	"\n" +
+	"GraphQuote\x121\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x1b.stipend.v1.GraphQuote.LineR\x05nodes\x12\x1d\n" +
+	"\n" +
+	"worst_case\x18\x02 \x01(\tR\tworstCase\x12\x16\n" +
+	"\x06tokens\x18\x03 \x01(\x03R\x06tokens\x12\x12\n" +
+	"\x04hops\x18\x04 \x01(\x05R\x04hops\x12\x16\n" +
+	"\x06budget\x18\x05 \x01(\tR\x06budget\x12\x1a\n" +
+	"\bcurrency\x18\x06 \x01(\tR\bcurrency\x1a\x80\x01\n" +
+	"\x04Line\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x12\n" +
+	"\x04tier\x18\x02 \x01(\tR\x04tier\x12\x14\n" +
+	"\x05calls\x18\x03 \x01(\x05R\x05calls\x12\x16\n" +
+	"\x06tokens\x18\x04 \x01(\x03R\x06tokens\x12\x1d\n" +
+	"\n" +
+	"worst_case\x18\x05 \x01(\tR\tworstCase\":\n" +
 	"\rGetRunRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\"3\n" +
@@ -1085,6 +1781,35 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\"6\n" +
 	"\x11CancelRunResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\"\xbf\x01\n" +
+	"\x16ResolveApprovalRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1f\n" +
+	"\vapproval_id\x18\x02 \x01(\tR\n" +
+	"approvalId\x12\x1d\n" +
+	"\aapprove\x18\x03 \x01(\bH\x00R\aapprove\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06digest\x18\x05 \x01(\tR\x06digest\x12\x12\n" +
+	"\x04wait\x18\x06 \x01(\bR\x04waitB\n" +
+	"\n" +
+	"\b_approve\"<\n" +
+	"\x17ResolveApprovalResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\"T\n" +
+	"\x0fTopUpRunRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
+	"\x06budget\x18\x02 \x01(\tR\x06budget\x12\x12\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\"5\n" +
+	"\x10TopUpRunResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\"\xdf\x01\n" +
+	"\x0eForkRunRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x17\n" +
+	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x16\n" +
+	"\x06budget\x18\x03 \x01(\tR\x06budget\x12\x16\n" +
+	"\x06ladder\x18\x04 \x03(\tR\x06ladder\x12*\n" +
+	"\x06limits\x18\x05 \x01(\v2\x12.stipend.v1.LimitsR\x06limits\x12\x17\n" +
+	"\ajob_key\x18\x06 \x01(\tR\x06jobKey\x12\x12\n" +
+	"\x04wait\x18\a \x01(\bR\x04wait\x12\x14\n" +
+	"\x05pause\x18\b \x01(\bR\x05pause\"4\n" +
+	"\x0fForkRunResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run2\xbb\x03\n" +
 	"\n" +
 	"RunService\x12E\n" +
@@ -1111,71 +1836,98 @@ func file_stipend_v1_run_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_run_proto_rawDescData
 }
 
-var file_stipend_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_stipend_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_stipend_v1_run_proto_goTypes = []any{
-	(*Run)(nil),                   // 0: stipend.v1.Run
-	(*Node)(nil),                  // 1: stipend.v1.Node
-	(*StartRunRequest)(nil),       // 2: stipend.v1.StartRunRequest
-	(*StartRunResponse)(nil),      // 3: stipend.v1.StartRunResponse
-	(*GetRunRequest)(nil),         // 4: stipend.v1.GetRunRequest
-	(*GetRunResponse)(nil),        // 5: stipend.v1.GetRunResponse
-	(*ListRunsRequest)(nil),       // 6: stipend.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),      // 7: stipend.v1.ListRunsResponse
-	(*WatchRunRequest)(nil),       // 8: stipend.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),      // 9: stipend.v1.WatchRunResponse
-	(*ListEventsRequest)(nil),     // 10: stipend.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 11: stipend.v1.ListEventsResponse
-	(*CancelRunRequest)(nil),      // 12: stipend.v1.CancelRunRequest
-	(*CancelRunResponse)(nil),     // 13: stipend.v1.CancelRunResponse
-	(RunState)(0),                 // 14: stipend.v1.RunState
-	(*Ledger)(nil),                // 15: stipend.v1.Ledger
-	(RunKind)(0),                  // 16: stipend.v1.RunKind
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Limits)(nil),                // 18: stipend.v1.Limits
-	(NodeState)(0),                // 19: stipend.v1.NodeState
-	(Decision)(0),                 // 20: stipend.v1.Decision
-	(*Graph)(nil),                 // 21: stipend.v1.Graph
-	(Planner)(0),                  // 22: stipend.v1.Planner
-	(*Event)(nil),                 // 23: stipend.v1.Event
+	(*Run)(nil),                     // 0: stipend.v1.Run
+	(*Node)(nil),                    // 1: stipend.v1.Node
+	(*StartRunRequest)(nil),         // 2: stipend.v1.StartRunRequest
+	(*StartRunResponse)(nil),        // 3: stipend.v1.StartRunResponse
+	(*GraphQuote)(nil),              // 4: stipend.v1.GraphQuote
+	(*GetRunRequest)(nil),           // 5: stipend.v1.GetRunRequest
+	(*GetRunResponse)(nil),          // 6: stipend.v1.GetRunResponse
+	(*ListRunsRequest)(nil),         // 7: stipend.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),        // 8: stipend.v1.ListRunsResponse
+	(*WatchRunRequest)(nil),         // 9: stipend.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),        // 10: stipend.v1.WatchRunResponse
+	(*ListEventsRequest)(nil),       // 11: stipend.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 12: stipend.v1.ListEventsResponse
+	(*CancelRunRequest)(nil),        // 13: stipend.v1.CancelRunRequest
+	(*CancelRunResponse)(nil),       // 14: stipend.v1.CancelRunResponse
+	(*ResolveApprovalRequest)(nil),  // 15: stipend.v1.ResolveApprovalRequest
+	(*ResolveApprovalResponse)(nil), // 16: stipend.v1.ResolveApprovalResponse
+	(*TopUpRunRequest)(nil),         // 17: stipend.v1.TopUpRunRequest
+	(*TopUpRunResponse)(nil),        // 18: stipend.v1.TopUpRunResponse
+	(*ForkRunRequest)(nil),          // 19: stipend.v1.ForkRunRequest
+	(*ForkRunResponse)(nil),         // 20: stipend.v1.ForkRunResponse
+	(*GraphQuote_Line)(nil),         // 21: stipend.v1.GraphQuote.Line
+	(RunState)(0),                   // 22: stipend.v1.RunState
+	(*Ledger)(nil),                  // 23: stipend.v1.Ledger
+	(RunKind)(0),                    // 24: stipend.v1.RunKind
+	(*timestamppb.Timestamp)(nil),   // 25: google.protobuf.Timestamp
+	(*Limits)(nil),                  // 26: stipend.v1.Limits
+	(*Approval)(nil),                // 27: stipend.v1.Approval
+	(*Pause)(nil),                   // 28: stipend.v1.Pause
+	(*ToppedUp)(nil),                // 29: stipend.v1.ToppedUp
+	(*Origin)(nil),                  // 30: stipend.v1.Origin
+	(*SubRun)(nil),                  // 31: stipend.v1.SubRun
+	(NodeState)(0),                  // 32: stipend.v1.NodeState
+	(Decision)(0),                   // 33: stipend.v1.Decision
+	(*ToolUse)(nil),                 // 34: stipend.v1.ToolUse
+	(*Graph)(nil),                   // 35: stipend.v1.Graph
+	(Planner)(0),                    // 36: stipend.v1.Planner
+	(*Event)(nil),                   // 37: stipend.v1.Event
 }
 var file_stipend_v1_run_proto_depIdxs = []int32{
-	14, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
+	22, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
 	1,  // 1: stipend.v1.Run.nodes:type_name -> stipend.v1.Node
-	15, // 2: stipend.v1.Run.ledger:type_name -> stipend.v1.Ledger
-	16, // 3: stipend.v1.Run.kind:type_name -> stipend.v1.RunKind
-	17, // 4: stipend.v1.Run.started:type_name -> google.protobuf.Timestamp
-	17, // 5: stipend.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	18, // 6: stipend.v1.Run.limits:type_name -> stipend.v1.Limits
-	19, // 7: stipend.v1.Node.state:type_name -> stipend.v1.NodeState
-	20, // 8: stipend.v1.Node.decision:type_name -> stipend.v1.Decision
-	21, // 9: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
-	18, // 10: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
-	22, // 11: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
-	0,  // 12: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
-	0,  // 13: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
-	14, // 14: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
-	0,  // 15: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
-	23, // 16: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
-	0,  // 17: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
-	23, // 18: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
-	0,  // 19: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
-	2,  // 20: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
-	4,  // 21: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
-	6,  // 22: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
-	8,  // 23: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
-	10, // 24: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
-	12, // 25: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
-	3,  // 26: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
-	5,  // 27: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
-	7,  // 28: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
-	9,  // 29: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
-	11, // 30: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
-	13, // 31: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
-	26, // [26:32] is the sub-list for method output_type
-	20, // [20:26] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	23, // 2: stipend.v1.Run.ledger:type_name -> stipend.v1.Ledger
+	24, // 3: stipend.v1.Run.kind:type_name -> stipend.v1.RunKind
+	25, // 4: stipend.v1.Run.started:type_name -> google.protobuf.Timestamp
+	25, // 5: stipend.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	26, // 6: stipend.v1.Run.limits:type_name -> stipend.v1.Limits
+	27, // 7: stipend.v1.Run.approvals:type_name -> stipend.v1.Approval
+	28, // 8: stipend.v1.Run.pause:type_name -> stipend.v1.Pause
+	29, // 9: stipend.v1.Run.top_ups:type_name -> stipend.v1.ToppedUp
+	30, // 10: stipend.v1.Run.parent:type_name -> stipend.v1.Origin
+	31, // 11: stipend.v1.Run.sub_runs:type_name -> stipend.v1.SubRun
+	30, // 12: stipend.v1.Run.forked_from:type_name -> stipend.v1.Origin
+	32, // 13: stipend.v1.Node.state:type_name -> stipend.v1.NodeState
+	33, // 14: stipend.v1.Node.decision:type_name -> stipend.v1.Decision
+	34, // 15: stipend.v1.Node.tool_calls:type_name -> stipend.v1.ToolUse
+	35, // 16: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
+	26, // 17: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
+	36, // 18: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
+	0,  // 19: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
+	4,  // 20: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
+	21, // 21: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
+	0,  // 22: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
+	22, // 23: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
+	0,  // 24: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
+	37, // 25: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
+	0,  // 26: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
+	37, // 27: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
+	0,  // 28: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
+	0,  // 29: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
+	0,  // 30: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
+	26, // 31: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
+	0,  // 32: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
+	2,  // 33: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
+	5,  // 34: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
+	7,  // 35: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
+	9,  // 36: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
+	11, // 37: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
+	13, // 38: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
+	3,  // 39: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
+	6,  // 40: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
+	8,  // 41: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
+	10, // 42: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
+	12, // 43: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
+	14, // 44: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
+	39, // [39:45] is the sub-list for method output_type
+	33, // [33:39] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_run_proto_init() }
@@ -1183,17 +1935,19 @@ func file_stipend_v1_run_proto_init() {
 	if File_stipend_v1_run_proto != nil {
 		return
 	}
+	file_stipend_v1_agent_proto_init()
 	file_stipend_v1_event_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_run_proto_msgTypes[2].OneofWrappers = []any{}
+	file_stipend_v1_run_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_run_proto_rawDesc), len(file_stipend_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
