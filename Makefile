@@ -5,7 +5,7 @@ export CGO_ENABLED ?= 0
 TOOLS := $(CURDIR)/bin/tools
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo devel)
 
-.PHONY: help up build test race lint generate check-generated proofs proofs-live bench chaos
+.PHONY: help up build test race lint generate check-generated proofs proofs-live bench chaos interop
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,14 +42,16 @@ proofs: build ## Run the proofs, or one with P=p2
 	$(PROVE) $(or $(P),proofs)
 
 proofs-live: build ## Run against a small real model on loopback; needs micromamba and python3
-	proofs/live/install
 	$(PROVE) live
 
 bench: build ## Run the benchmarks, or one with P=bench-steps
 	$(PROVE) $(or $(P),bench)
 
 chaos: build ## Kill the server 200 times under load, and audit the ledger
-	$(PROVE) chaos
+	$(PROVE) $(or $(P),chaos)
+
+interop: build ## Run outside clients and the browser, or one check with P=NAME; needs Linux, npm, python3 and micromamba
+	$(PROVE) $(or $(P),interop)
 
 $(TOOLS)/buf: tools/go.mod
 	cd tools && go build -o $(TOOLS)/ github.com/bufbuild/buf/cmd/buf google.golang.org/protobuf/cmd/protoc-gen-go connectrpc.com/connect/v2/cmd/protoc-gen-connect-go

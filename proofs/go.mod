@@ -2,7 +2,10 @@ module github.com/stipend-run/stipend/proofs
 
 go 1.26.0
 
-require github.com/stipend-run/stipend v0.0.0
+require (
+	github.com/stipend-run/stipend v0.0.0
+	golang.org/x/sys v0.51.0
+)
 
 require (
 	connectrpc.com/connect/v2 v2.0.2 // indirect

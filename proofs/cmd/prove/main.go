@@ -21,6 +21,7 @@ func main() {
 	var args harness.Arguments
 	flag.StringVar(&args.Binary, "binary", "../bin/stipend", "the built binary")
 	flag.StringVar(&args.Out, "out", "out", "the folder for reports")
+	flag.StringVar(&args.Peers, "peers", "../bin/peers", "the folder that outside programs are installed in")
 	flag.StringVar(&args.Task, "task", "Compare SQLite and PostgreSQL for a small team's first service.", "the prompt")
 	flag.StringVar(&args.Budget, "budget", "0.02", "the declared ceiling; the others are derived from the ladder")
 	flag.StringVar(&args.Principal, "principal", "proofs", "who pays")
@@ -38,6 +39,7 @@ func main() {
 		os.Exit(2)
 	}
 	args.Binary, _ = filepath.Abs(args.Binary)
+	args.Peers, _ = filepath.Abs(args.Peers)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	ok, err := harness.Run(ctx, proofs, flag.Arg(0), args)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -14,6 +15,7 @@ import (
 type Arguments struct {
 	Binary    string `json:"-"`
 	Out       string `json:"-"`
+	Peers     string `json:"-"`
 	Task      string `json:"task"`
 	Budget    string `json:"budget"`
 	Principal string `json:"principal"`
@@ -28,7 +30,10 @@ type Proof struct {
 	// Group is the make target that runs it.
 	Group string
 	About string
-	Run   func(context.Context, *Report) error
+	// Install fetches the outside programs that the proof needs. With it, Run has only a loopback
+	// network and an empty environment: a scratch HOME, and a PATH that finds those programs.
+	Install []Install
+	Run     func(context.Context, *Report) error
 }
 
 // Check is one thing that must hold.
@@ -89,15 +94,20 @@ func Run(ctx context.Context, proofs []Proof, name string, args Arguments) (bool
 		if proof.Name != name && proof.Group != name {
 			continue
 		}
-		fmt.Printf("%s: %s\n", proof.Name, proof.About)
+		outermost := os.Getenv(isolatedMark) == ""
+		if outermost {
+			fmt.Printf("%s: %s\n", proof.Name, proof.About)
+		}
 		report, began := newReport(proof.Name, args), time.Now()
-		if err := proof.Run(ctx, report); err != nil {
+		if err := report.run(ctx, proof); err != nil {
 			report.Check("it ran to its end", false, "%v", err)
 		}
-		for i := len(report.cleanups) - 1; i >= 0; i-- {
-			report.cleanups[i]()
+		for _, cleanup := range slices.Backward(report.cleanups) {
+			cleanup()
 		}
-		fmt.Printf("  (%v)\n", time.Since(began).Round(100*time.Millisecond))
+		if outermost {
+			fmt.Printf("  (%v)\n", time.Since(began).Round(100*time.Millisecond))
+		}
 		if err := report.write(); err != nil || proof.Name == name {
 			return report.OK, err
 		}
@@ -121,5 +131,7 @@ func (r *Report) write() error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(r.Arguments.Out, r.Proof+".json"), append(data, '\n'), 0o600)
+	return os.WriteFile(r.path(), append(data, '\n'), 0o600)
 }
+
+func (r *Report) path() string { return filepath.Join(r.Arguments.Out, r.Proof+".json") }
