@@ -967,7 +967,9 @@ type ToppedUp struct {
 	Budget   string `protobuf:"bytes,1,opt,name=budget,proto3" json:"budget,omitempty"`
 	Previous string `protobuf:"bytes,2,opt,name=previous,proto3" json:"previous,omitempty"`
 	// The key's id.
-	By            string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	By string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	// A planned run's reserve grows with its ceiling.
+	Reserve       string `protobuf:"bytes,4,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1021,13 @@ func (x *ToppedUp) GetPrevious() string {
 func (x *ToppedUp) GetBy() string {
 	if x != nil {
 		return x.By
+	}
+	return ""
+}
+
+func (x *ToppedUp) GetReserve() string {
+	if x != nil {
+		return x.Reserve
 	}
 	return ""
 }
@@ -1235,11 +1244,12 @@ const file_stipend_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"RunResumed\x12\x1b\n" +
 	"\ttopped_up\x18\x01 \x01(\bR\btoppedUp\x12#\n" +
-	"\rpause_expired\x18\x02 \x01(\bR\fpauseExpired\"N\n" +
+	"\rpause_expired\x18\x02 \x01(\bR\fpauseExpired\"h\n" +
 	"\bToppedUp\x12\x16\n" +
 	"\x06budget\x18\x01 \x01(\tR\x06budget\x12\x1a\n" +
 	"\bprevious\x18\x02 \x01(\tR\bprevious\x12\x0e\n" +
-	"\x02by\x18\x03 \x01(\tR\x02by\"\xad\x01\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\x12\x18\n" +
+	"\areserve\x18\x04 \x01(\tR\areserve\"\xad\x01\n" +
 	"\x06SubRun\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x17\n" +

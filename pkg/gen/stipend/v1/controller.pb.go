@@ -9,6 +9,7 @@ package stipendv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -83,8 +84,10 @@ type OpenRunRequest struct {
 	JobKey    string                 `protobuf:"bytes,6,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
 	JobDigest []byte                 `protobuf:"bytes,7,opt,name=job_digest,json=jobDigest,proto3" json:"job_digest,omitempty"`
 	// The size of the smallest useful prompt for the final answer, which the reserve must buy.
-	AnswerBytes   int32  `protobuf:"varint,8,opt,name=answer_bytes,json=answerBytes,proto3" json:"answer_bytes,omitempty"`
-	Traceparent   string `protobuf:"bytes,9,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	AnswerBytes int32  `protobuf:"varint,8,opt,name=answer_bytes,json=answerBytes,proto3" json:"answer_bytes,omitempty"`
+	Traceparent string `protobuf:"bytes,9,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Set for a sub-run. Without a budget, it gets what its parent has left.
+	Parent        *Origin `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +183,13 @@ func (x *OpenRunRequest) GetTraceparent() string {
 		return x.Traceparent
 	}
 	return ""
+}
+
+func (x *OpenRunRequest) GetParent() *Origin {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
 }
 
 type OpenRunResponse struct {
@@ -481,10 +491,19 @@ type CallRequest struct {
 	// Hops that the node adds to the run with its first hold.
 	Hops int32 `protobuf:"varint,8,opt,name=hops,proto3" json:"hops,omitempty"`
 	// Unset for a call that has no allowance of its own, such as the planner's.
-	Frontier      *Frontier `protobuf:"bytes,9,opt,name=frontier,proto3" json:"frontier,omitempty"`
-	Prompt        *Prompt   `protobuf:"bytes,10,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	MaxTokens     int32     `protobuf:"varint,11,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	Stream        bool      `protobuf:"varint,12,opt,name=stream,proto3" json:"stream,omitempty"`
+	Frontier  *Frontier `protobuf:"bytes,9,opt,name=frontier,proto3" json:"frontier,omitempty"`
+	Prompt    *Prompt   `protobuf:"bytes,10,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	MaxTokens int32     `protobuf:"varint,11,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	Stream    bool      `protobuf:"varint,12,opt,name=stream,proto3" json:"stream,omitempty"`
+	// Where the node stands in the graph, for the limits on depth and fan-out.
+	Depth  int32 `protobuf:"varint,13,opt,name=depth,proto3" json:"depth,omitempty"`
+	FanOut int32 `protobuf:"varint,14,opt,name=fan_out,json=fanOut,proto3" json:"fan_out,omitempty"`
+	// The run, or the topmost run above it, waits for a top-up when its own money is in the way.
+	Pause bool `protobuf:"varint,15,opt,name=pause,proto3" json:"pause,omitempty"`
+	// The only tiers that the call may use. Empty for all.
+	Ladder []string `protobuf:"bytes,16,rep,name=ladder,proto3" json:"ladder,omitempty"`
+	// The node is a loop that limits its own turns, so max_calls_per_node holds for each turn.
+	Loop          bool `protobuf:"varint,17,opt,name=loop,proto3" json:"loop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -599,6 +618,41 @@ func (x *CallRequest) GetMaxTokens() int32 {
 func (x *CallRequest) GetStream() bool {
 	if x != nil {
 		return x.Stream
+	}
+	return false
+}
+
+func (x *CallRequest) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *CallRequest) GetFanOut() int32 {
+	if x != nil {
+		return x.FanOut
+	}
+	return 0
+}
+
+func (x *CallRequest) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+func (x *CallRequest) GetLadder() []string {
+	if x != nil {
+		return x.Ladder
+	}
+	return nil
+}
+
+func (x *CallRequest) GetLoop() bool {
+	if x != nil {
+		return x.Loop
 	}
 	return false
 }
@@ -858,7 +912,9 @@ type QuoteResponse struct {
 	Reserve  string `protobuf:"bytes,2,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	Currency string `protobuf:"bytes,3,opt,name=currency,proto3" json:"currency,omitempty"`
 	// Cheapest first.
-	Tiers         []*QuoteResponse_Tier `protobuf:"bytes,4,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	Tiers []*QuoteResponse_Tier `protobuf:"bytes,4,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	// The run's ceiling.
+	Budget        string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -921,6 +977,561 @@ func (x *QuoteResponse) GetTiers() []*QuoteResponse_Tier {
 	return nil
 }
 
+func (x *QuoteResponse) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+type BoundRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first call. Its run is not looked at.
+	Call *CallRequest `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// Input that is not in the prompt yet.
+	MoreTokens int64 `protobuf:"varint,2,opt,name=more_tokens,json=moreTokens,proto3" json:"more_tokens,omitempty"`
+	Calls      int32 `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
+	// Each later call's input grows by this, and by the output before it times tokens_per_output.
+	GrowthTokens    int64 `protobuf:"varint,4,opt,name=growth_tokens,json=growthTokens,proto3" json:"growth_tokens,omitempty"`
+	TokensPerOutput int64 `protobuf:"varint,5,opt,name=tokens_per_output,json=tokensPerOutput,proto3" json:"tokens_per_output,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BoundRequest) Reset() {
+	*x = BoundRequest{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BoundRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BoundRequest) ProtoMessage() {}
+
+func (x *BoundRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BoundRequest.ProtoReflect.Descriptor instead.
+func (*BoundRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BoundRequest) GetCall() *CallRequest {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *BoundRequest) GetMoreTokens() int64 {
+	if x != nil {
+		return x.MoreTokens
+	}
+	return 0
+}
+
+func (x *BoundRequest) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *BoundRequest) GetGrowthTokens() int64 {
+	if x != nil {
+		return x.GrowthTokens
+	}
+	return 0
+}
+
+func (x *BoundRequest) GetTokensPerOutput() int64 {
+	if x != nil {
+		return x.TokensPerOutput
+	}
+	return 0
+}
+
+type BoundResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	WorstCase string                 `protobuf:"bytes,1,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
+	Tokens    int64                  `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// The highest output cap of one call.
+	MaxTokens     int64 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BoundResponse) Reset() {
+	*x = BoundResponse{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BoundResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BoundResponse) ProtoMessage() {}
+
+func (x *BoundResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BoundResponse.ProtoReflect.Descriptor instead.
+func (*BoundResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BoundResponse) GetWorstCase() string {
+	if x != nil {
+		return x.WorstCase
+	}
+	return ""
+}
+
+func (x *BoundResponse) GetTokens() int64 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *BoundResponse) GetMaxTokens() int64 {
+	if x != nil {
+		return x.MaxTokens
+	}
+	return 0
+}
+
+type HoldToolRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Run     *RunRef                `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	NodeId  string                 `protobuf:"bytes,2,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	CallId  string                 `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	Attempt int32                  `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Tool    string                 `protobuf:"bytes,5,opt,name=tool,proto3" json:"tool,omitempty"`
+	Kind    string                 `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The most that the attempt can cost.
+	Amount string `protobuf:"bytes,7,opt,name=amount,proto3" json:"amount,omitempty"`
+	// After this long, the hold becomes unconfirmed.
+	Timeout *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// As in CallRequest.
+	Hops          int32 `protobuf:"varint,9,opt,name=hops,proto3" json:"hops,omitempty"`
+	Depth         int32 `protobuf:"varint,10,opt,name=depth,proto3" json:"depth,omitempty"`
+	FanOut        int32 `protobuf:"varint,11,opt,name=fan_out,json=fanOut,proto3" json:"fan_out,omitempty"`
+	Pause         bool  `protobuf:"varint,12,opt,name=pause,proto3" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldToolRequest) Reset() {
+	*x = HoldToolRequest{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldToolRequest) ProtoMessage() {}
+
+func (x *HoldToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldToolRequest.ProtoReflect.Descriptor instead.
+func (*HoldToolRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *HoldToolRequest) GetRun() *RunRef {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *HoldToolRequest) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+func (x *HoldToolRequest) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *HoldToolRequest) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *HoldToolRequest) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *HoldToolRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *HoldToolRequest) GetAmount() string {
+	if x != nil {
+		return x.Amount
+	}
+	return ""
+}
+
+func (x *HoldToolRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *HoldToolRequest) GetHops() int32 {
+	if x != nil {
+		return x.Hops
+	}
+	return 0
+}
+
+func (x *HoldToolRequest) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *HoldToolRequest) GetFanOut() int32 {
+	if x != nil {
+		return x.FanOut
+	}
+	return 0
+}
+
+func (x *HoldToolRequest) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+type HoldToolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for an attempt that is free, or is not admitted.
+	HoldId        string   `protobuf:"bytes,1,opt,name=hold_id,json=holdId,proto3" json:"hold_id,omitempty"`
+	Refusal       *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldToolResponse) Reset() {
+	*x = HoldToolResponse{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldToolResponse) ProtoMessage() {}
+
+func (x *HoldToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldToolResponse.ProtoReflect.Descriptor instead.
+func (*HoldToolResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *HoldToolResponse) GetHoldId() string {
+	if x != nil {
+		return x.HoldId
+	}
+	return ""
+}
+
+func (x *HoldToolResponse) GetRefusal() *Refusal {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
+type SettleToolRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Run    *RunRef                `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	HoldId string                 `protobuf:"bytes,2,opt,name=hold_id,json=holdId,proto3" json:"hold_id,omitempty"`
+	// Empty if it is unknown, which leaves the whole hold unconfirmed.
+	Cost string `protobuf:"bytes,3,opt,name=cost,proto3" json:"cost,omitempty"`
+	// Nothing was billed.
+	Release       bool   `protobuf:"varint,4,opt,name=release,proto3" json:"release,omitempty"`
+	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleToolRequest) Reset() {
+	*x = SettleToolRequest{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleToolRequest) ProtoMessage() {}
+
+func (x *SettleToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleToolRequest.ProtoReflect.Descriptor instead.
+func (*SettleToolRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *SettleToolRequest) GetRun() *RunRef {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *SettleToolRequest) GetHoldId() string {
+	if x != nil {
+		return x.HoldId
+	}
+	return ""
+}
+
+func (x *SettleToolRequest) GetCost() string {
+	if x != nil {
+		return x.Cost
+	}
+	return ""
+}
+
+func (x *SettleToolRequest) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
+}
+
+func (x *SettleToolRequest) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+type SettleToolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set when the cost was above the hold, and the run may spend no more.
+	Halted        string `protobuf:"bytes,1,opt,name=halted,proto3" json:"halted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleToolResponse) Reset() {
+	*x = SettleToolResponse{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleToolResponse) ProtoMessage() {}
+
+func (x *SettleToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleToolResponse.ProtoReflect.Descriptor instead.
+func (*SettleToolResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *SettleToolResponse) GetHalted() string {
+	if x != nil {
+		return x.Halted
+	}
+	return ""
+}
+
+type RaiseCeilingRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Run    *RunRef                `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Budget string                 `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
+	// The key's id.
+	By            string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RaiseCeilingRequest) Reset() {
+	*x = RaiseCeilingRequest{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RaiseCeilingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RaiseCeilingRequest) ProtoMessage() {}
+
+func (x *RaiseCeilingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RaiseCeilingRequest.ProtoReflect.Descriptor instead.
+func (*RaiseCeilingRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RaiseCeilingRequest) GetRun() *RunRef {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *RaiseCeilingRequest) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *RaiseCeilingRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+type RaiseCeilingResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RaiseCeilingResponse) Reset() {
+	*x = RaiseCeilingResponse{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RaiseCeilingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RaiseCeilingResponse) ProtoMessage() {}
+
+func (x *RaiseCeilingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RaiseCeilingResponse.ProtoReflect.Descriptor instead.
+func (*RaiseCeilingResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{21}
+}
+
 type Frontier_Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A tier, or a model that nodes name directly.
@@ -932,7 +1543,7 @@ type Frontier_Group struct {
 
 func (x *Frontier_Group) Reset() {
 	*x = Frontier_Group{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	mi := &file_stipend_v1_controller_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1555,7 @@ func (x *Frontier_Group) String() string {
 func (*Frontier_Group) ProtoMessage() {}
 
 func (x *Frontier_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	mi := &file_stipend_v1_controller_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1596,7 @@ type ListResultsResponse_Entry struct {
 
 func (x *ListResultsResponse_Entry) Reset() {
 	*x = ListResultsResponse_Entry{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	mi := &file_stipend_v1_controller_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1608,7 @@ func (x *ListResultsResponse_Entry) String() string {
 func (*ListResultsResponse_Entry) ProtoMessage() {}
 
 func (x *ListResultsResponse_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	mi := &file_stipend_v1_controller_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1655,7 @@ type QuoteResponse_Tier struct {
 
 func (x *QuoteResponse_Tier) Reset() {
 	*x = QuoteResponse_Tier{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	mi := &file_stipend_v1_controller_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1667,7 @@ func (x *QuoteResponse_Tier) String() string {
 func (*QuoteResponse_Tier) ProtoMessage() {}
 
 func (x *QuoteResponse_Tier) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	mi := &file_stipend_v1_controller_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,10 +1702,10 @@ var File_stipend_v1_controller_proto protoreflect.FileDescriptor
 const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\n" +
 	"\x1bstipend/v1/controller.proto\x12\n" +
-	"stipend.v1\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"0\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"0\n" +
 	"\x06RunRef\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xbe\x02\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xea\x02\n" +
 	"\x0eOpenRunRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12'\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
@@ -1105,7 +1716,9 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\n" +
 	"job_digest\x18\a \x01(\fR\tjobDigest\x12!\n" +
 	"\fanswer_bytes\x18\b \x01(\x05R\vanswerBytes\x12 \n" +
-	"\vtraceparent\x18\t \x01(\tR\vtraceparent\"(\n" +
+	"\vtraceparent\x18\t \x01(\tR\vtraceparent\x12*\n" +
+	"\x06parent\x18\n" +
+	" \x01(\v2\x12.stipend.v1.OriginR\x06parent\"(\n" +
 	"\x0fOpenRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"}\n" +
 	"\x0fCloseRunRequest\x12$\n" +
@@ -1122,7 +1735,7 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06groups\x18\x02 \x03(\v2\x1a.stipend.v1.Frontier.GroupR\x06groups\x1a1\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04tier\x18\x01 \x01(\tR\x04tier\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\xdd\x02\n" +
+	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\xce\x03\n" +
 	"\vCallRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1137,7 +1750,12 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	" \x01(\v2\x12.stipend.v1.PromptR\x06prompt\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\v \x01(\x05R\tmaxTokens\x12\x16\n" +
-	"\x06stream\x18\f \x01(\bR\x06stream\"\xac\x01\n" +
+	"\x06stream\x18\f \x01(\bR\x06stream\x12\x14\n" +
+	"\x05depth\x18\r \x01(\x05R\x05depth\x12\x17\n" +
+	"\afan_out\x18\x0e \x01(\x05R\x06fanOut\x12\x14\n" +
+	"\x05pause\x18\x0f \x01(\bR\x05pause\x12\x16\n" +
+	"\x06ladder\x18\x10 \x03(\tR\x06ladder\x12\x12\n" +
+	"\x04loop\x18\x11 \x01(\bR\x04loop\"\xac\x01\n" +
 	"\fCallResponse\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stipend.v1.ResultH\x00R\x06result\x12/\n" +
 	"\arefusal\x18\x02 \x01(\v2\x13.stipend.v1.RefusalH\x00R\arefusal\x12\x1a\n" +
@@ -1154,22 +1772,71 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x12.stipend.v1.ResultR\x06result\"W\n" +
 	"\fQuoteRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12!\n" +
-	"\fprompt_bytes\x18\x02 \x01(\x05R\vpromptBytes\"\xbf\x01\n" +
+	"\fprompt_bytes\x18\x02 \x01(\x05R\vpromptBytes\"\xd7\x01\n" +
 	"\rQuoteResponse\x12\x12\n" +
 	"\x04left\x18\x01 \x01(\tR\x04left\x12\x18\n" +
 	"\areserve\x18\x02 \x01(\tR\areserve\x12\x1a\n" +
 	"\bcurrency\x18\x03 \x01(\tR\bcurrency\x124\n" +
-	"\x05tiers\x18\x04 \x03(\v2\x1e.stipend.v1.QuoteResponse.TierR\x05tiers\x1a.\n" +
+	"\x05tiers\x18\x04 \x03(\v2\x1e.stipend.v1.QuoteResponse.TierR\x05tiers\x12\x16\n" +
+	"\x06budget\x18\x05 \x01(\tR\x06budget\x1a.\n" +
 	"\x04Tier\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04hold\x18\x02 \x01(\tR\x04hold2\xba\x03\n" +
+	"\x04hold\x18\x02 \x01(\tR\x04hold\"\xc3\x01\n" +
+	"\fBoundRequest\x12+\n" +
+	"\x04call\x18\x01 \x01(\v2\x17.stipend.v1.CallRequestR\x04call\x12\x1f\n" +
+	"\vmore_tokens\x18\x02 \x01(\x03R\n" +
+	"moreTokens\x12\x14\n" +
+	"\x05calls\x18\x03 \x01(\x05R\x05calls\x12#\n" +
+	"\rgrowth_tokens\x18\x04 \x01(\x03R\fgrowthTokens\x12*\n" +
+	"\x11tokens_per_output\x18\x05 \x01(\x03R\x0ftokensPerOutput\"e\n" +
+	"\rBoundResponse\x12\x1d\n" +
+	"\n" +
+	"worst_case\x18\x01 \x01(\tR\tworstCase\x12\x16\n" +
+	"\x06tokens\x18\x02 \x01(\x03R\x06tokens\x12\x1d\n" +
+	"\n" +
+	"max_tokens\x18\x03 \x01(\x03R\tmaxTokens\"\xd1\x02\n" +
+	"\x0fHoldToolRequest\x12$\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x17\n" +
+	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x17\n" +
+	"\acall_id\x18\x03 \x01(\tR\x06callId\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\x05R\aattempt\x12\x12\n" +
+	"\x04tool\x18\x05 \x01(\tR\x04tool\x12\x12\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06amount\x18\a \x01(\tR\x06amount\x123\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x12\n" +
+	"\x04hops\x18\t \x01(\x05R\x04hops\x12\x14\n" +
+	"\x05depth\x18\n" +
+	" \x01(\x05R\x05depth\x12\x17\n" +
+	"\afan_out\x18\v \x01(\x05R\x06fanOut\x12\x14\n" +
+	"\x05pause\x18\f \x01(\bR\x05pause\"Z\n" +
+	"\x10HoldToolResponse\x12\x17\n" +
+	"\ahold_id\x18\x01 \x01(\tR\x06holdId\x12-\n" +
+	"\arefusal\x18\x02 \x01(\v2\x13.stipend.v1.RefusalR\arefusal\"\x94\x01\n" +
+	"\x11SettleToolRequest\x12$\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x17\n" +
+	"\ahold_id\x18\x02 \x01(\tR\x06holdId\x12\x12\n" +
+	"\x04cost\x18\x03 \x01(\tR\x04cost\x12\x18\n" +
+	"\arelease\x18\x04 \x01(\bR\arelease\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\",\n" +
+	"\x12SettleToolResponse\x12\x16\n" +
+	"\x06halted\x18\x01 \x01(\tR\x06halted\"c\n" +
+	"\x13RaiseCeilingRequest\x12$\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x16\n" +
+	"\x06budget\x18\x02 \x01(\tR\x06budget\x12\x0e\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\"\x16\n" +
+	"\x14RaiseCeilingResponse2\xdf\x05\n" +
 	"\x11ControllerService\x12B\n" +
 	"\aOpenRun\x12\x1a.stipend.v1.OpenRunRequest\x1a\x1b.stipend.v1.OpenRunResponse\x12E\n" +
 	"\bCloseRun\x12\x1b.stipend.v1.CloseRunRequest\x1a\x1c.stipend.v1.CloseRunResponse\x12Q\n" +
 	"\fListOpenRuns\x12\x1f.stipend.v1.ListOpenRunsRequest\x1a .stipend.v1.ListOpenRunsResponse\x129\n" +
 	"\x04Call\x12\x17.stipend.v1.CallRequest\x1a\x18.stipend.v1.CallResponse\x12N\n" +
 	"\vListResults\x12\x1e.stipend.v1.ListResultsRequest\x1a\x1f.stipend.v1.ListResultsResponse\x12<\n" +
-	"\x05Quote\x12\x18.stipend.v1.QuoteRequest\x1a\x19.stipend.v1.QuoteResponseB\xa7\x01\n" +
+	"\x05Quote\x12\x18.stipend.v1.QuoteRequest\x1a\x19.stipend.v1.QuoteResponse\x12<\n" +
+	"\x05Bound\x12\x18.stipend.v1.BoundRequest\x1a\x19.stipend.v1.BoundResponse\x12E\n" +
+	"\bHoldTool\x12\x1b.stipend.v1.HoldToolRequest\x1a\x1c.stipend.v1.HoldToolResponse\x12K\n" +
+	"\n" +
+	"SettleTool\x12\x1d.stipend.v1.SettleToolRequest\x1a\x1e.stipend.v1.SettleToolResponse\x12Q\n" +
+	"\fRaiseCeiling\x12\x1f.stipend.v1.RaiseCeilingRequest\x1a .stipend.v1.RaiseCeilingResponseB\xa7\x01\n" +
 	"\x0ecom.stipend.v1B\x0fControllerProtoP\x01Z;github.com/stipend-run/stipend/pkg/gen/stipend/v1;stipendv1\xa2\x02\x03SXX\xaa\x02\n" +
 	"Stipend.V1\xca\x02\n" +
 	"Stipend\\V1\xe2\x02\x16Stipend\\V1\\GPBMetadata\xea\x02\vStipend::V1b\x06proto3"
@@ -1186,7 +1853,7 @@ func file_stipend_v1_controller_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_controller_proto_rawDescData
 }
 
-var file_stipend_v1_controller_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_stipend_v1_controller_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_stipend_v1_controller_proto_goTypes = []any{
 	(*RunRef)(nil),                    // 0: stipend.v1.RunRef
 	(*OpenRunRequest)(nil),            // 1: stipend.v1.OpenRunRequest
@@ -1202,49 +1869,74 @@ var file_stipend_v1_controller_proto_goTypes = []any{
 	(*ListResultsResponse)(nil),       // 11: stipend.v1.ListResultsResponse
 	(*QuoteRequest)(nil),              // 12: stipend.v1.QuoteRequest
 	(*QuoteResponse)(nil),             // 13: stipend.v1.QuoteResponse
-	(*Frontier_Group)(nil),            // 14: stipend.v1.Frontier.Group
-	(*ListResultsResponse_Entry)(nil), // 15: stipend.v1.ListResultsResponse.Entry
-	(*QuoteResponse_Tier)(nil),        // 16: stipend.v1.QuoteResponse.Tier
-	(RunKind)(0),                      // 17: stipend.v1.RunKind
-	(*Limits)(nil),                    // 18: stipend.v1.Limits
-	(*Prompt)(nil),                    // 19: stipend.v1.Prompt
-	(*Result)(nil),                    // 20: stipend.v1.Result
-	(*Refusal)(nil),                   // 21: stipend.v1.Refusal
+	(*BoundRequest)(nil),              // 14: stipend.v1.BoundRequest
+	(*BoundResponse)(nil),             // 15: stipend.v1.BoundResponse
+	(*HoldToolRequest)(nil),           // 16: stipend.v1.HoldToolRequest
+	(*HoldToolResponse)(nil),          // 17: stipend.v1.HoldToolResponse
+	(*SettleToolRequest)(nil),         // 18: stipend.v1.SettleToolRequest
+	(*SettleToolResponse)(nil),        // 19: stipend.v1.SettleToolResponse
+	(*RaiseCeilingRequest)(nil),       // 20: stipend.v1.RaiseCeilingRequest
+	(*RaiseCeilingResponse)(nil),      // 21: stipend.v1.RaiseCeilingResponse
+	(*Frontier_Group)(nil),            // 22: stipend.v1.Frontier.Group
+	(*ListResultsResponse_Entry)(nil), // 23: stipend.v1.ListResultsResponse.Entry
+	(*QuoteResponse_Tier)(nil),        // 24: stipend.v1.QuoteResponse.Tier
+	(RunKind)(0),                      // 25: stipend.v1.RunKind
+	(*Limits)(nil),                    // 26: stipend.v1.Limits
+	(*Origin)(nil),                    // 27: stipend.v1.Origin
+	(*Prompt)(nil),                    // 28: stipend.v1.Prompt
+	(*Result)(nil),                    // 29: stipend.v1.Result
+	(*Refusal)(nil),                   // 30: stipend.v1.Refusal
+	(*durationpb.Duration)(nil),       // 31: google.protobuf.Duration
 }
 var file_stipend_v1_controller_proto_depIdxs = []int32{
 	0,  // 0: stipend.v1.OpenRunRequest.run:type_name -> stipend.v1.RunRef
-	17, // 1: stipend.v1.OpenRunRequest.kind:type_name -> stipend.v1.RunKind
-	18, // 2: stipend.v1.OpenRunRequest.limits:type_name -> stipend.v1.Limits
-	0,  // 3: stipend.v1.CloseRunRequest.run:type_name -> stipend.v1.RunRef
-	0,  // 4: stipend.v1.ListOpenRunsResponse.runs:type_name -> stipend.v1.RunRef
-	14, // 5: stipend.v1.Frontier.groups:type_name -> stipend.v1.Frontier.Group
-	0,  // 6: stipend.v1.CallRequest.run:type_name -> stipend.v1.RunRef
-	7,  // 7: stipend.v1.CallRequest.frontier:type_name -> stipend.v1.Frontier
-	19, // 8: stipend.v1.CallRequest.prompt:type_name -> stipend.v1.Prompt
-	20, // 9: stipend.v1.CallResponse.result:type_name -> stipend.v1.Result
-	21, // 10: stipend.v1.CallResponse.refusal:type_name -> stipend.v1.Refusal
-	0,  // 11: stipend.v1.ListResultsRequest.run:type_name -> stipend.v1.RunRef
-	15, // 12: stipend.v1.ListResultsResponse.results:type_name -> stipend.v1.ListResultsResponse.Entry
-	0,  // 13: stipend.v1.QuoteRequest.run:type_name -> stipend.v1.RunRef
-	16, // 14: stipend.v1.QuoteResponse.tiers:type_name -> stipend.v1.QuoteResponse.Tier
-	20, // 15: stipend.v1.ListResultsResponse.Entry.result:type_name -> stipend.v1.Result
-	1,  // 16: stipend.v1.ControllerService.OpenRun:input_type -> stipend.v1.OpenRunRequest
-	3,  // 17: stipend.v1.ControllerService.CloseRun:input_type -> stipend.v1.CloseRunRequest
-	5,  // 18: stipend.v1.ControllerService.ListOpenRuns:input_type -> stipend.v1.ListOpenRunsRequest
-	8,  // 19: stipend.v1.ControllerService.Call:input_type -> stipend.v1.CallRequest
-	10, // 20: stipend.v1.ControllerService.ListResults:input_type -> stipend.v1.ListResultsRequest
-	12, // 21: stipend.v1.ControllerService.Quote:input_type -> stipend.v1.QuoteRequest
-	2,  // 22: stipend.v1.ControllerService.OpenRun:output_type -> stipend.v1.OpenRunResponse
-	4,  // 23: stipend.v1.ControllerService.CloseRun:output_type -> stipend.v1.CloseRunResponse
-	6,  // 24: stipend.v1.ControllerService.ListOpenRuns:output_type -> stipend.v1.ListOpenRunsResponse
-	9,  // 25: stipend.v1.ControllerService.Call:output_type -> stipend.v1.CallResponse
-	11, // 26: stipend.v1.ControllerService.ListResults:output_type -> stipend.v1.ListResultsResponse
-	13, // 27: stipend.v1.ControllerService.Quote:output_type -> stipend.v1.QuoteResponse
-	22, // [22:28] is the sub-list for method output_type
-	16, // [16:22] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	25, // 1: stipend.v1.OpenRunRequest.kind:type_name -> stipend.v1.RunKind
+	26, // 2: stipend.v1.OpenRunRequest.limits:type_name -> stipend.v1.Limits
+	27, // 3: stipend.v1.OpenRunRequest.parent:type_name -> stipend.v1.Origin
+	0,  // 4: stipend.v1.CloseRunRequest.run:type_name -> stipend.v1.RunRef
+	0,  // 5: stipend.v1.ListOpenRunsResponse.runs:type_name -> stipend.v1.RunRef
+	22, // 6: stipend.v1.Frontier.groups:type_name -> stipend.v1.Frontier.Group
+	0,  // 7: stipend.v1.CallRequest.run:type_name -> stipend.v1.RunRef
+	7,  // 8: stipend.v1.CallRequest.frontier:type_name -> stipend.v1.Frontier
+	28, // 9: stipend.v1.CallRequest.prompt:type_name -> stipend.v1.Prompt
+	29, // 10: stipend.v1.CallResponse.result:type_name -> stipend.v1.Result
+	30, // 11: stipend.v1.CallResponse.refusal:type_name -> stipend.v1.Refusal
+	0,  // 12: stipend.v1.ListResultsRequest.run:type_name -> stipend.v1.RunRef
+	23, // 13: stipend.v1.ListResultsResponse.results:type_name -> stipend.v1.ListResultsResponse.Entry
+	0,  // 14: stipend.v1.QuoteRequest.run:type_name -> stipend.v1.RunRef
+	24, // 15: stipend.v1.QuoteResponse.tiers:type_name -> stipend.v1.QuoteResponse.Tier
+	8,  // 16: stipend.v1.BoundRequest.call:type_name -> stipend.v1.CallRequest
+	0,  // 17: stipend.v1.HoldToolRequest.run:type_name -> stipend.v1.RunRef
+	31, // 18: stipend.v1.HoldToolRequest.timeout:type_name -> google.protobuf.Duration
+	30, // 19: stipend.v1.HoldToolResponse.refusal:type_name -> stipend.v1.Refusal
+	0,  // 20: stipend.v1.SettleToolRequest.run:type_name -> stipend.v1.RunRef
+	0,  // 21: stipend.v1.RaiseCeilingRequest.run:type_name -> stipend.v1.RunRef
+	29, // 22: stipend.v1.ListResultsResponse.Entry.result:type_name -> stipend.v1.Result
+	1,  // 23: stipend.v1.ControllerService.OpenRun:input_type -> stipend.v1.OpenRunRequest
+	3,  // 24: stipend.v1.ControllerService.CloseRun:input_type -> stipend.v1.CloseRunRequest
+	5,  // 25: stipend.v1.ControllerService.ListOpenRuns:input_type -> stipend.v1.ListOpenRunsRequest
+	8,  // 26: stipend.v1.ControllerService.Call:input_type -> stipend.v1.CallRequest
+	10, // 27: stipend.v1.ControllerService.ListResults:input_type -> stipend.v1.ListResultsRequest
+	12, // 28: stipend.v1.ControllerService.Quote:input_type -> stipend.v1.QuoteRequest
+	14, // 29: stipend.v1.ControllerService.Bound:input_type -> stipend.v1.BoundRequest
+	16, // 30: stipend.v1.ControllerService.HoldTool:input_type -> stipend.v1.HoldToolRequest
+	18, // 31: stipend.v1.ControllerService.SettleTool:input_type -> stipend.v1.SettleToolRequest
+	20, // 32: stipend.v1.ControllerService.RaiseCeiling:input_type -> stipend.v1.RaiseCeilingRequest
+	2,  // 33: stipend.v1.ControllerService.OpenRun:output_type -> stipend.v1.OpenRunResponse
+	4,  // 34: stipend.v1.ControllerService.CloseRun:output_type -> stipend.v1.CloseRunResponse
+	6,  // 35: stipend.v1.ControllerService.ListOpenRuns:output_type -> stipend.v1.ListOpenRunsResponse
+	9,  // 36: stipend.v1.ControllerService.Call:output_type -> stipend.v1.CallResponse
+	11, // 37: stipend.v1.ControllerService.ListResults:output_type -> stipend.v1.ListResultsResponse
+	13, // 38: stipend.v1.ControllerService.Quote:output_type -> stipend.v1.QuoteResponse
+	15, // 39: stipend.v1.ControllerService.Bound:output_type -> stipend.v1.BoundResponse
+	17, // 40: stipend.v1.ControllerService.HoldTool:output_type -> stipend.v1.HoldToolResponse
+	19, // 41: stipend.v1.ControllerService.SettleTool:output_type -> stipend.v1.SettleToolResponse
+	21, // 42: stipend.v1.ControllerService.RaiseCeiling:output_type -> stipend.v1.RaiseCeilingResponse
+	33, // [33:43] is the sub-list for method output_type
+	23, // [23:33] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_controller_proto_init() }
@@ -1252,6 +1944,7 @@ func file_stipend_v1_controller_proto_init() {
 	if File_stipend_v1_controller_proto != nil {
 		return
 	}
+	file_stipend_v1_agent_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_prompt_proto_init()
@@ -1266,7 +1959,7 @@ func file_stipend_v1_controller_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_controller_proto_rawDesc), len(file_stipend_v1_controller_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -65,6 +65,7 @@ type Event struct {
 	//	*Event_RunResumed
 	//	*Event_SubRunStarted
 	//	*Event_SubRunEnded
+	//	*Event_SurfaceMade
 	//	*Event_KeyCreated
 	//	*Event_KeyRevoked
 	//	*Event_TenantAssigned
@@ -419,6 +420,15 @@ func (x *Event) GetSubRunEnded() *SubRun {
 	return nil
 }
 
+func (x *Event) GetSurfaceMade() *Surface {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_SurfaceMade); ok {
+			return x.SurfaceMade
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetKeyCreated() *KeyCreated {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_KeyCreated); ok {
@@ -581,6 +591,11 @@ type Event_SubRunEnded struct {
 	SubRunEnded *SubRun `protobuf:"bytes,53,opt,name=sub_run_ended,json=subRunEnded,proto3,oneof"`
 }
 
+type Event_SurfaceMade struct {
+	// The answer as a surface, whose id is the run's. It comes just before RunStopping.
+	SurfaceMade *Surface `protobuf:"bytes,54,opt,name=surface_made,json=surfaceMade,proto3,oneof"`
+}
+
 type Event_KeyCreated struct {
 	// The control lane.
 	KeyCreated *KeyCreated `protobuf:"bytes,60,opt,name=key_created,json=keyCreated,proto3,oneof"`
@@ -657,6 +672,8 @@ func (*Event_RunResumed) isEvent_Kind() {}
 func (*Event_SubRunStarted) isEvent_Kind() {}
 
 func (*Event_SubRunEnded) isEvent_Kind() {}
+
+func (*Event_SurfaceMade) isEvent_Kind() {}
 
 func (*Event_KeyCreated) isEvent_Kind() {}
 
@@ -1399,7 +1416,7 @@ type RunStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A planned run's goal.
 	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// A given graph, with its defaults filled in.
+	// A given graph, with its defaults filled in, or the nodes that a fork starts with.
 	Nodes     []*NodeSpec `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	Planner   Planner     `protobuf:"varint,3,opt,name=planner,proto3,enum=stipend.v1.Planner" json:"planner,omitempty"`
 	Stream    bool        `protobuf:"varint,4,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -1414,7 +1431,13 @@ type RunStarted struct {
 	// The only tiers that the run may use. Empty for all.
 	Ladder []string `protobuf:"bytes,10,rep,name=ladder,proto3" json:"ladder,omitempty"`
 	// Limits the tool calls of one turn too.
-	MaxFanOut     int32 `protobuf:"varint,11,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
+	MaxFanOut int32 `protobuf:"varint,11,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
+	// The answer is to be a surface.
+	RespondAsUi bool `protobuf:"varint,12,opt,name=respond_as_ui,json=respondAsUi,proto3" json:"respond_as_ui,omitempty"`
+	// Set for a run that an action started.
+	Action *Action `protobuf:"bytes,13,opt,name=action,proto3" json:"action,omitempty"`
+	// The sub-run exists to give its one agent a ceiling.
+	Delegated     bool `protobuf:"varint,14,opt,name=delegated,proto3" json:"delegated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1524,6 +1547,27 @@ func (x *RunStarted) GetMaxFanOut() int32 {
 		return x.MaxFanOut
 	}
 	return 0
+}
+
+func (x *RunStarted) GetRespondAsUi() bool {
+	if x != nil {
+		return x.RespondAsUi
+	}
+	return false
+}
+
+func (x *RunStarted) GetAction() *Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+func (x *RunStarted) GetDelegated() bool {
+	if x != nil {
+		return x.Delegated
+	}
+	return false
 }
 
 // Patched ends a planning round.
@@ -2137,7 +2181,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"\x93\x11\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\"\xcd\x11\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -2184,7 +2228,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\vrun_resumed\x183 \x01(\v2\x16.stipend.v1.RunResumedH\x00R\n" +
 	"runResumed\x12<\n" +
 	"\x0fsub_run_started\x184 \x01(\v2\x12.stipend.v1.SubRunH\x00R\rsubRunStarted\x128\n" +
-	"\rsub_run_ended\x185 \x01(\v2\x12.stipend.v1.SubRunH\x00R\vsubRunEnded\x129\n" +
+	"\rsub_run_ended\x185 \x01(\v2\x12.stipend.v1.SubRunH\x00R\vsubRunEnded\x128\n" +
+	"\fsurface_made\x186 \x01(\v2\x13.stipend.v1.SurfaceH\x00R\vsurfaceMade\x129\n" +
 	"\vkey_created\x18< \x01(\v2\x16.stipend.v1.KeyCreatedH\x00R\n" +
 	"keyCreated\x129\n" +
 	"\vkey_revoked\x18= \x01(\v2\x16.stipend.v1.KeyRevokedH\x00R\n" +
@@ -2251,7 +2296,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x04used\x18\x05 \x01(\tR\x04used\"E\n" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
-	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\"\xfa\x02\n" +
+	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\"\xe8\x03\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +
@@ -2266,7 +2311,10 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"forkedFrom\x12\x16\n" +
 	"\x06ladder\x18\n" +
 	" \x03(\tR\x06ladder\x12\x1e\n" +
-	"\vmax_fan_out\x18\v \x01(\x05R\tmaxFanOut\"\xb6\x01\n" +
+	"\vmax_fan_out\x18\v \x01(\x05R\tmaxFanOut\x12\"\n" +
+	"\rrespond_as_ui\x18\f \x01(\bR\vrespondAsUi\x12*\n" +
+	"\x06action\x18\r \x01(\v2\x12.stipend.v1.ActionR\x06action\x12\x1c\n" +
+	"\tdelegated\x18\x0e \x01(\bR\tdelegated\"\xb6\x01\n" +
 	"\aPatched\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12,\n" +
 	"\x05patch\x18\x02 \x01(\v2\x16.stipend.v1.GraphPatchR\x05patch\x12-\n" +
@@ -2361,20 +2409,22 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*RunWaiting)(nil),            // 34: stipend.v1.RunWaiting
 	(*RunResumed)(nil),            // 35: stipend.v1.RunResumed
 	(*SubRun)(nil),                // 36: stipend.v1.SubRun
-	(RunKind)(0),                  // 37: stipend.v1.RunKind
-	(*Limits)(nil),                // 38: stipend.v1.Limits
-	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
-	(*Origin)(nil),                // 40: stipend.v1.Origin
-	(*Charge)(nil),                // 41: stipend.v1.Charge
-	(*Result)(nil),                // 42: stipend.v1.Result
-	(RunState)(0),                 // 43: stipend.v1.RunState
-	(*Caps)(nil),                  // 44: stipend.v1.Caps
-	(Period)(0),                   // 45: stipend.v1.Period
-	(*NodeSpec)(nil),              // 46: stipend.v1.NodeSpec
-	(Planner)(0),                  // 47: stipend.v1.Planner
-	(*GraphPatch)(nil),            // 48: stipend.v1.GraphPatch
-	(NodeState)(0),                // 49: stipend.v1.NodeState
-	(*Key)(nil),                   // 50: stipend.v1.Key
+	(*Surface)(nil),               // 37: stipend.v1.Surface
+	(RunKind)(0),                  // 38: stipend.v1.RunKind
+	(*Limits)(nil),                // 39: stipend.v1.Limits
+	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
+	(*Origin)(nil),                // 41: stipend.v1.Origin
+	(*Charge)(nil),                // 42: stipend.v1.Charge
+	(*Result)(nil),                // 43: stipend.v1.Result
+	(RunState)(0),                 // 44: stipend.v1.RunState
+	(*Caps)(nil),                  // 45: stipend.v1.Caps
+	(Period)(0),                   // 46: stipend.v1.Period
+	(*NodeSpec)(nil),              // 47: stipend.v1.NodeSpec
+	(Planner)(0),                  // 48: stipend.v1.Planner
+	(*Action)(nil),                // 49: stipend.v1.Action
+	(*GraphPatch)(nil),            // 50: stipend.v1.GraphPatch
+	(NodeState)(0),                // 51: stipend.v1.NodeState
+	(*Key)(nil),                   // 52: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
 	22, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2410,38 +2460,40 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	35, // 30: stipend.v1.Event.run_resumed:type_name -> stipend.v1.RunResumed
 	36, // 31: stipend.v1.Event.sub_run_started:type_name -> stipend.v1.SubRun
 	36, // 32: stipend.v1.Event.sub_run_ended:type_name -> stipend.v1.SubRun
-	18, // 33: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
-	19, // 34: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
-	20, // 35: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
-	37, // 36: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
-	38, // 37: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
-	22, // 38: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
-	39, // 39: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
-	40, // 40: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
-	41, // 41: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
-	42, // 42: stipend.v1.Charged.result:type_name -> stipend.v1.Result
-	43, // 43: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
-	21, // 44: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
-	44, // 45: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
-	45, // 46: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
-	46, // 47: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
-	47, // 48: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
-	40, // 49: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
-	40, // 50: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
-	48, // 51: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
-	47, // 52: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
-	49, // 53: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	43, // 54: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	43, // 55: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	50, // 56: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	45, // 57: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	22, // 58: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	22, // 59: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	37, // 33: stipend.v1.Event.surface_made:type_name -> stipend.v1.Surface
+	18, // 34: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
+	19, // 35: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
+	20, // 36: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
+	38, // 37: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
+	39, // 38: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
+	22, // 39: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
+	40, // 40: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
+	41, // 41: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
+	42, // 42: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
+	43, // 43: stipend.v1.Charged.result:type_name -> stipend.v1.Result
+	44, // 44: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
+	21, // 45: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
+	45, // 46: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
+	46, // 47: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
+	47, // 48: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
+	48, // 49: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
+	41, // 50: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
+	41, // 51: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
+	49, // 52: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
+	50, // 53: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
+	48, // 54: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
+	51, // 55: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
+	44, // 56: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	44, // 57: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	52, // 58: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	46, // 59: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	22, // 60: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	22, // 61: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2454,6 +2506,7 @@ func file_stipend_v1_event_proto_init() {
 	file_stipend_v1_key_proto_init()
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_prompt_proto_init()
+	file_stipend_v1_surface_proto_init()
 	file_stipend_v1_event_proto_msgTypes[0].OneofWrappers = []any{
 		(*Event_RunOpened)(nil),
 		(*Event_Allocated)(nil),
@@ -2487,6 +2540,7 @@ func file_stipend_v1_event_proto_init() {
 		(*Event_RunResumed)(nil),
 		(*Event_SubRunStarted)(nil),
 		(*Event_SubRunEnded)(nil),
+		(*Event_SurfaceMade)(nil),
 		(*Event_KeyCreated)(nil),
 		(*Event_KeyRevoked)(nil),
 		(*Event_TenantAssigned)(nil),

@@ -35,7 +35,13 @@ type PlanRequest struct {
 	// How many nodes this patch may add, beside the answer.
 	Room int32 `protobuf:"varint,8,opt,name=room,proto3" json:"room,omitempty"`
 	// Why each earlier proposal of this round was rejected.
-	Rejections    []string `protobuf:"bytes,9,rep,name=rejections,proto3" json:"rejections,omitempty"`
+	Rejections []string `protobuf:"bytes,9,rep,name=rejections,proto3" json:"rejections,omitempty"`
+	// What the run may use. A tool's description starts with the names of its arguments.
+	Tools  []*PlanRequest_Skill `protobuf:"bytes,10,rep,name=tools,proto3" json:"tools,omitempty"`
+	Agents []*PlanRequest_Skill `protobuf:"bytes,11,rep,name=agents,proto3" json:"agents,omitempty"`
+	// As in CallRequest.
+	Pause         bool     `protobuf:"varint,12,opt,name=pause,proto3" json:"pause,omitempty"`
+	Ladder        []string `protobuf:"bytes,13,rep,name=ladder,proto3" json:"ladder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +139,34 @@ func (x *PlanRequest) GetRejections() []string {
 	return nil
 }
 
+func (x *PlanRequest) GetTools() []*PlanRequest_Skill {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *PlanRequest) GetAgents() []*PlanRequest_Skill {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *PlanRequest) GetPause() bool {
+	if x != nil {
+		return x.Pause
+	}
+	return false
+}
+
+func (x *PlanRequest) GetLadder() []string {
+	if x != nil {
+		return x.Ladder
+	}
+	return nil
+}
+
 type PlanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Outcome:
@@ -140,6 +174,7 @@ type PlanResponse struct {
 	//	*PlanResponse_Patch
 	//	*PlanResponse_Invalid
 	//	*PlanResponse_Exhausted
+	//	*PlanResponse_Paused
 	Outcome isPlanResponse_Outcome `protobuf_oneof:"outcome"`
 	// The planner that made the patch.
 	Planner       Planner `protobuf:"varint,4,opt,name=planner,proto3,enum=stipend.v1.Planner" json:"planner,omitempty"`
@@ -211,6 +246,15 @@ func (x *PlanResponse) GetExhausted() string {
 	return ""
 }
 
+func (x *PlanResponse) GetPaused() *Refusal {
+	if x != nil {
+		if x, ok := x.Outcome.(*PlanResponse_Paused); ok {
+			return x.Paused
+		}
+	}
+	return nil
+}
+
 func (x *PlanResponse) GetPlanner() Planner {
 	if x != nil {
 		return x.Planner
@@ -236,11 +280,18 @@ type PlanResponse_Exhausted struct {
 	Exhausted string `protobuf:"bytes,3,opt,name=exhausted,proto3,oneof"`
 }
 
+type PlanResponse_Paused struct {
+	// The planner's own call waits for a top-up.
+	Paused *Refusal `protobuf:"bytes,5,opt,name=paused,proto3,oneof"`
+}
+
 func (*PlanResponse_Patch) isPlanResponse_Outcome() {}
 
 func (*PlanResponse_Invalid) isPlanResponse_Outcome() {}
 
 func (*PlanResponse_Exhausted) isPlanResponse_Outcome() {}
+
+func (*PlanResponse_Paused) isPlanResponse_Outcome() {}
 
 type PlanRequest_Skill struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -299,7 +350,7 @@ var File_stipend_v1_planner_proto protoreflect.FileDescriptor
 const file_stipend_v1_planner_proto_rawDesc = "" +
 	"\n" +
 	"\x18stipend/v1/planner.proto\x12\n" +
-	"stipend.v1\x1a\x1bstipend/v1/controller.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/run.proto\"\xf4\x02\n" +
+	"stipend.v1\x1a\x1bstipend/v1/controller.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x14stipend/v1/run.proto\"\x8e\x04\n" +
 	"\vPlanRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x12\n" +
 	"\x04goal\x18\x02 \x01(\tR\x04goal\x12-\n" +
@@ -311,14 +362,20 @@ const file_stipend_v1_planner_proto_rawDesc = "" +
 	"\x04room\x18\b \x01(\x05R\x04room\x12\x1e\n" +
 	"\n" +
 	"rejections\x18\t \x03(\tR\n" +
-	"rejections\x1a=\n" +
+	"rejections\x123\n" +
+	"\x05tools\x18\n" +
+	" \x03(\v2\x1d.stipend.v1.PlanRequest.SkillR\x05tools\x125\n" +
+	"\x06agents\x18\v \x03(\v2\x1d.stipend.v1.PlanRequest.SkillR\x06agents\x12\x14\n" +
+	"\x05pause\x18\f \x01(\bR\x05pause\x12\x16\n" +
+	"\x06ladder\x18\r \x03(\tR\x06ladder\x1a=\n" +
 	"\x05Skill\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
-	"\vdescription\x18\x02 \x01(\tR\vdescription\"\xb4\x01\n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\"\xe3\x01\n" +
 	"\fPlanResponse\x12.\n" +
 	"\x05patch\x18\x01 \x01(\v2\x16.stipend.v1.GraphPatchH\x00R\x05patch\x12\x1a\n" +
 	"\ainvalid\x18\x02 \x01(\tH\x00R\ainvalid\x12\x1e\n" +
 	"\texhausted\x18\x03 \x01(\tH\x00R\texhausted\x12-\n" +
+	"\x06paused\x18\x05 \x01(\v2\x13.stipend.v1.RefusalH\x00R\x06paused\x12-\n" +
 	"\aplanner\x18\x04 \x01(\x0e2\x13.stipend.v1.PlannerR\aplannerB\t\n" +
 	"\aoutcome2K\n" +
 	"\x0ePlannerService\x129\n" +
@@ -348,21 +405,25 @@ var file_stipend_v1_planner_proto_goTypes = []any{
 	(Planner)(0),              // 4: stipend.v1.Planner
 	(*Node)(nil),              // 5: stipend.v1.Node
 	(*GraphPatch)(nil),        // 6: stipend.v1.GraphPatch
+	(*Refusal)(nil),           // 7: stipend.v1.Refusal
 }
 var file_stipend_v1_planner_proto_depIdxs = []int32{
-	3, // 0: stipend.v1.PlanRequest.run:type_name -> stipend.v1.RunRef
-	4, // 1: stipend.v1.PlanRequest.planner:type_name -> stipend.v1.Planner
-	2, // 2: stipend.v1.PlanRequest.skills:type_name -> stipend.v1.PlanRequest.Skill
-	5, // 3: stipend.v1.PlanRequest.nodes:type_name -> stipend.v1.Node
-	6, // 4: stipend.v1.PlanResponse.patch:type_name -> stipend.v1.GraphPatch
-	4, // 5: stipend.v1.PlanResponse.planner:type_name -> stipend.v1.Planner
-	0, // 6: stipend.v1.PlannerService.Plan:input_type -> stipend.v1.PlanRequest
-	1, // 7: stipend.v1.PlannerService.Plan:output_type -> stipend.v1.PlanResponse
-	7, // [7:8] is the sub-list for method output_type
-	6, // [6:7] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3,  // 0: stipend.v1.PlanRequest.run:type_name -> stipend.v1.RunRef
+	4,  // 1: stipend.v1.PlanRequest.planner:type_name -> stipend.v1.Planner
+	2,  // 2: stipend.v1.PlanRequest.skills:type_name -> stipend.v1.PlanRequest.Skill
+	5,  // 3: stipend.v1.PlanRequest.nodes:type_name -> stipend.v1.Node
+	2,  // 4: stipend.v1.PlanRequest.tools:type_name -> stipend.v1.PlanRequest.Skill
+	2,  // 5: stipend.v1.PlanRequest.agents:type_name -> stipend.v1.PlanRequest.Skill
+	6,  // 6: stipend.v1.PlanResponse.patch:type_name -> stipend.v1.GraphPatch
+	7,  // 7: stipend.v1.PlanResponse.paused:type_name -> stipend.v1.Refusal
+	4,  // 8: stipend.v1.PlanResponse.planner:type_name -> stipend.v1.Planner
+	0,  // 9: stipend.v1.PlannerService.Plan:input_type -> stipend.v1.PlanRequest
+	1,  // 10: stipend.v1.PlannerService.Plan:output_type -> stipend.v1.PlanResponse
+	10, // [10:11] is the sub-list for method output_type
+	9,  // [9:10] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_planner_proto_init() }
@@ -372,11 +433,13 @@ func file_stipend_v1_planner_proto_init() {
 	}
 	file_stipend_v1_controller_proto_init()
 	file_stipend_v1_graph_proto_init()
+	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_run_proto_init()
 	file_stipend_v1_planner_proto_msgTypes[1].OneofWrappers = []any{
 		(*PlanResponse_Patch)(nil),
 		(*PlanResponse_Invalid)(nil),
 		(*PlanResponse_Exhausted)(nil),
+		(*PlanResponse_Paused)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

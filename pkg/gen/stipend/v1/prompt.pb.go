@@ -436,7 +436,7 @@ type Result struct {
 	// Set when the provider billed for the call and it failed all the same.
 	Error     string      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
-	// With tool calls: what the provider wants back of its reasoning, in its own form, and that provider's name.
+	// With tool calls: what the provider wants back of its reasoning, in its own form, and the provider/model that wrote it.
 	Reasoning     string `protobuf:"bytes,5,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	Provider      string `protobuf:"bytes,6,opt,name=provider,proto3" json:"provider,omitempty"`
 	unknownFields protoimpl.UnknownFields

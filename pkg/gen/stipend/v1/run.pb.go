@@ -9,6 +9,7 @@ package stipendv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	structpb "google.golang.org/protobuf/types/known/structpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -52,8 +53,12 @@ type Run struct {
 	// Set for a sub-run.
 	Parent *Origin `protobuf:"bytes,20,opt,name=parent,proto3" json:"parent,omitempty"`
 	// Their holds and charges are in this run's ledger too, with "node/" before each node id.
-	SubRuns       []*SubRun `protobuf:"bytes,21,rep,name=sub_runs,json=subRuns,proto3" json:"sub_runs,omitempty"`
-	ForkedFrom    *Origin   `protobuf:"bytes,22,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	SubRuns    []*SubRun `protobuf:"bytes,21,rep,name=sub_runs,json=subRuns,proto3" json:"sub_runs,omitempty"`
+	ForkedFrom *Origin   `protobuf:"bytes,22,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	// The answer of a run that responds as "ui", once it has one.
+	Surface *Surface `protobuf:"bytes,23,opt,name=surface,proto3" json:"surface,omitempty"`
+	// The action that started this run.
+	Action        *Action `protobuf:"bytes,24,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -242,6 +247,20 @@ func (x *Run) GetForkedFrom() *Origin {
 	return nil
 }
 
+func (x *Run) GetSurface() *Surface {
+	if x != nil {
+		return x.Surface
+	}
+	return nil
+}
+
+func (x *Run) GetAction() *Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -425,7 +444,9 @@ type StartRunRequest struct {
 	// When the run's own money runs out, wait for TopUpRun instead of ending as exhausted.
 	Pause bool `protobuf:"varint,10,opt,name=pause,proto3" json:"pause,omitempty"`
 	// Start nothing, and quote the graph's worst case.
-	DryRun        bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// "text" (the default), or "ui" for an A2UI surface.
+	RespondAs     string `protobuf:"bytes,12,opt,name=respond_as,json=respondAs,proto3" json:"respond_as,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +556,13 @@ func (x *StartRunRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *StartRunRequest) GetRespondAs() string {
+	if x != nil {
+		return x.RespondAs
+	}
+	return ""
 }
 
 type StartRunResponse struct {
@@ -1591,6 +1619,147 @@ func (x *ForkRunResponse) GetRun() *Run {
 	return nil
 }
 
+type SendActionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run whose surface it is.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// These three are those of A2UI's action message. The component is optional.
+	Name              string           `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	SourceComponentId string           `protobuf:"bytes,3,opt,name=source_component_id,json=sourceComponentId,proto3" json:"source_component_id,omitempty"`
+	Context           *structpb.Struct `protobuf:"bytes,4,opt,name=context,proto3" json:"context,omitempty"`
+	// The next run's ceiling. Default: this run's.
+	Budget string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	JobKey string `protobuf:"bytes,6,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	// Return when the run is no longer running.
+	Wait          bool `protobuf:"varint,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendActionRequest) Reset() {
+	*x = SendActionRequest{}
+	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendActionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendActionRequest) ProtoMessage() {}
+
+func (x *SendActionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendActionRequest.ProtoReflect.Descriptor instead.
+func (*SendActionRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *SendActionRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *SendActionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SendActionRequest) GetSourceComponentId() string {
+	if x != nil {
+		return x.SourceComponentId
+	}
+	return ""
+}
+
+func (x *SendActionRequest) GetContext() *structpb.Struct {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *SendActionRequest) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *SendActionRequest) GetJobKey() string {
+	if x != nil {
+		return x.JobKey
+	}
+	return ""
+}
+
+func (x *SendActionRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type SendActionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run that the action started, or the one that it was sent to if it resolved an approval.
+	Run           *Run `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendActionResponse) Reset() {
+	*x = SendActionResponse{}
+	mi := &file_stipend_v1_run_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendActionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendActionResponse) ProtoMessage() {}
+
+func (x *SendActionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_run_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendActionResponse.ProtoReflect.Descriptor instead.
+func (*SendActionResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_run_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SendActionResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
 type GraphQuote_Line struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -1605,7 +1774,7 @@ type GraphQuote_Line struct {
 
 func (x *GraphQuote_Line) Reset() {
 	*x = GraphQuote_Line{}
-	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	mi := &file_stipend_v1_run_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1786,7 @@ func (x *GraphQuote_Line) String() string {
 func (*GraphQuote_Line) ProtoMessage() {}
 
 func (x *GraphQuote_Line) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_run_proto_msgTypes[21]
+	mi := &file_stipend_v1_run_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1842,7 @@ var File_stipend_v1_run_proto protoreflect.FileDescriptor
 const file_stipend_v1_run_proto_rawDesc = "" +
 	"\n" +
 	"\x14stipend/v1/run.proto\x12\n" +
-	"stipend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\"\xc3\x06\n" +
+	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x18stipend/v1/surface.proto\"\x9e\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
@@ -1698,7 +1867,9 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06parent\x18\x14 \x01(\v2\x12.stipend.v1.OriginR\x06parent\x12-\n" +
 	"\bsub_runs\x18\x15 \x03(\v2\x12.stipend.v1.SubRunR\asubRuns\x123\n" +
 	"\vforked_from\x18\x16 \x01(\v2\x12.stipend.v1.OriginR\n" +
-	"forkedFrom\"\x9f\x03\n" +
+	"forkedFrom\x12-\n" +
+	"\asurface\x18\x17 \x01(\v2\x13.stipend.v1.SurfaceR\asurface\x12*\n" +
+	"\x06action\x18\x18 \x01(\v2\x12.stipend.v1.ActionR\x06action\"\x9f\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stipend.v1.NodeStateR\x05state\x12\x12\n" +
@@ -1716,7 +1887,7 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"tool_calls\x18\f \x03(\v2\x13.stipend.v1.ToolUseR\ttoolCalls\x12\x16\n" +
 	"\x06reused\x18\r \x01(\bR\x06reused\x12\x14\n" +
 	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x12\n" +
-	"\x04tool\x18\x0f \x01(\tR\x04tool\"\xe7\x02\n" +
+	"\x04tool\x18\x0f \x01(\tR\x04tool\"\x86\x03\n" +
 	"\x0fStartRunRequest\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12'\n" +
 	"\x05graph\x18\x02 \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
@@ -1729,7 +1900,9 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06stream\x18\t \x01(\bH\x00R\x06stream\x88\x01\x01\x12\x14\n" +
 	"\x05pause\x18\n" +
 	" \x01(\bR\x05pause\x12\x17\n" +
-	"\adry_run\x18\v \x01(\bR\x06dryRunB\t\n" +
+	"\adry_run\x18\v \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"respond_as\x18\f \x01(\tR\trespondAsB\t\n" +
 	"\a_stream\"c\n" +
 	"\x10StartRunResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\x12,\n" +
@@ -1810,7 +1983,17 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x04wait\x18\a \x01(\bR\x04wait\x12\x14\n" +
 	"\x05pause\x18\b \x01(\bR\x05pause\"4\n" +
 	"\x0fForkRunResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run2\xbb\x03\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\"\xe6\x01\n" +
+	"\x11SendActionRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
+	"\x13source_component_id\x18\x03 \x01(\tR\x11sourceComponentId\x121\n" +
+	"\acontext\x18\x04 \x01(\v2\x17.google.protobuf.StructR\acontext\x12\x16\n" +
+	"\x06budget\x18\x05 \x01(\tR\x06budget\x12\x17\n" +
+	"\ajob_key\x18\x06 \x01(\tR\x06jobKey\x12\x12\n" +
+	"\x04wait\x18\a \x01(\bR\x04wait\"7\n" +
+	"\x12SendActionResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run2\xef\x05\n" +
 	"\n" +
 	"RunService\x12E\n" +
 	"\bStartRun\x12\x1b.stipend.v1.StartRunRequest\x1a\x1c.stipend.v1.StartRunResponse\x12?\n" +
@@ -1819,7 +2002,12 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\bWatchRun\x12\x1b.stipend.v1.WatchRunRequest\x1a\x1c.stipend.v1.WatchRunResponse0\x01\x12K\n" +
 	"\n" +
 	"ListEvents\x12\x1d.stipend.v1.ListEventsRequest\x1a\x1e.stipend.v1.ListEventsResponse\x12H\n" +
-	"\tCancelRun\x12\x1c.stipend.v1.CancelRunRequest\x1a\x1d.stipend.v1.CancelRunResponseB\xa0\x01\n" +
+	"\tCancelRun\x12\x1c.stipend.v1.CancelRunRequest\x1a\x1d.stipend.v1.CancelRunResponse\x12Z\n" +
+	"\x0fResolveApproval\x12\".stipend.v1.ResolveApprovalRequest\x1a#.stipend.v1.ResolveApprovalResponse\x12E\n" +
+	"\bTopUpRun\x12\x1b.stipend.v1.TopUpRunRequest\x1a\x1c.stipend.v1.TopUpRunResponse\x12B\n" +
+	"\aForkRun\x12\x1a.stipend.v1.ForkRunRequest\x1a\x1b.stipend.v1.ForkRunResponse\x12K\n" +
+	"\n" +
+	"SendAction\x12\x1d.stipend.v1.SendActionRequest\x1a\x1e.stipend.v1.SendActionResponseB\xa0\x01\n" +
 	"\x0ecom.stipend.v1B\bRunProtoP\x01Z;github.com/stipend-run/stipend/pkg/gen/stipend/v1;stipendv1\xa2\x02\x03SXX\xaa\x02\n" +
 	"Stipend.V1\xca\x02\n" +
 	"Stipend\\V1\xe2\x02\x16Stipend\\V1\\GPBMetadata\xea\x02\vStipend::V1b\x06proto3"
@@ -1836,7 +2024,7 @@ func file_stipend_v1_run_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_run_proto_rawDescData
 }
 
-var file_stipend_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_stipend_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_stipend_v1_run_proto_goTypes = []any{
 	(*Run)(nil),                     // 0: stipend.v1.Run
 	(*Node)(nil),                    // 1: stipend.v1.Node
@@ -1859,75 +2047,92 @@ var file_stipend_v1_run_proto_goTypes = []any{
 	(*TopUpRunResponse)(nil),        // 18: stipend.v1.TopUpRunResponse
 	(*ForkRunRequest)(nil),          // 19: stipend.v1.ForkRunRequest
 	(*ForkRunResponse)(nil),         // 20: stipend.v1.ForkRunResponse
-	(*GraphQuote_Line)(nil),         // 21: stipend.v1.GraphQuote.Line
-	(RunState)(0),                   // 22: stipend.v1.RunState
-	(*Ledger)(nil),                  // 23: stipend.v1.Ledger
-	(RunKind)(0),                    // 24: stipend.v1.RunKind
-	(*timestamppb.Timestamp)(nil),   // 25: google.protobuf.Timestamp
-	(*Limits)(nil),                  // 26: stipend.v1.Limits
-	(*Approval)(nil),                // 27: stipend.v1.Approval
-	(*Pause)(nil),                   // 28: stipend.v1.Pause
-	(*ToppedUp)(nil),                // 29: stipend.v1.ToppedUp
-	(*Origin)(nil),                  // 30: stipend.v1.Origin
-	(*SubRun)(nil),                  // 31: stipend.v1.SubRun
-	(NodeState)(0),                  // 32: stipend.v1.NodeState
-	(Decision)(0),                   // 33: stipend.v1.Decision
-	(*ToolUse)(nil),                 // 34: stipend.v1.ToolUse
-	(*Graph)(nil),                   // 35: stipend.v1.Graph
-	(Planner)(0),                    // 36: stipend.v1.Planner
-	(*Event)(nil),                   // 37: stipend.v1.Event
+	(*SendActionRequest)(nil),       // 21: stipend.v1.SendActionRequest
+	(*SendActionResponse)(nil),      // 22: stipend.v1.SendActionResponse
+	(*GraphQuote_Line)(nil),         // 23: stipend.v1.GraphQuote.Line
+	(RunState)(0),                   // 24: stipend.v1.RunState
+	(*Ledger)(nil),                  // 25: stipend.v1.Ledger
+	(RunKind)(0),                    // 26: stipend.v1.RunKind
+	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
+	(*Limits)(nil),                  // 28: stipend.v1.Limits
+	(*Approval)(nil),                // 29: stipend.v1.Approval
+	(*Pause)(nil),                   // 30: stipend.v1.Pause
+	(*ToppedUp)(nil),                // 31: stipend.v1.ToppedUp
+	(*Origin)(nil),                  // 32: stipend.v1.Origin
+	(*SubRun)(nil),                  // 33: stipend.v1.SubRun
+	(*Surface)(nil),                 // 34: stipend.v1.Surface
+	(*Action)(nil),                  // 35: stipend.v1.Action
+	(NodeState)(0),                  // 36: stipend.v1.NodeState
+	(Decision)(0),                   // 37: stipend.v1.Decision
+	(*ToolUse)(nil),                 // 38: stipend.v1.ToolUse
+	(*Graph)(nil),                   // 39: stipend.v1.Graph
+	(Planner)(0),                    // 40: stipend.v1.Planner
+	(*Event)(nil),                   // 41: stipend.v1.Event
+	(*structpb.Struct)(nil),         // 42: google.protobuf.Struct
 }
 var file_stipend_v1_run_proto_depIdxs = []int32{
-	22, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
+	24, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
 	1,  // 1: stipend.v1.Run.nodes:type_name -> stipend.v1.Node
-	23, // 2: stipend.v1.Run.ledger:type_name -> stipend.v1.Ledger
-	24, // 3: stipend.v1.Run.kind:type_name -> stipend.v1.RunKind
-	25, // 4: stipend.v1.Run.started:type_name -> google.protobuf.Timestamp
-	25, // 5: stipend.v1.Run.ended:type_name -> google.protobuf.Timestamp
-	26, // 6: stipend.v1.Run.limits:type_name -> stipend.v1.Limits
-	27, // 7: stipend.v1.Run.approvals:type_name -> stipend.v1.Approval
-	28, // 8: stipend.v1.Run.pause:type_name -> stipend.v1.Pause
-	29, // 9: stipend.v1.Run.top_ups:type_name -> stipend.v1.ToppedUp
-	30, // 10: stipend.v1.Run.parent:type_name -> stipend.v1.Origin
-	31, // 11: stipend.v1.Run.sub_runs:type_name -> stipend.v1.SubRun
-	30, // 12: stipend.v1.Run.forked_from:type_name -> stipend.v1.Origin
-	32, // 13: stipend.v1.Node.state:type_name -> stipend.v1.NodeState
-	33, // 14: stipend.v1.Node.decision:type_name -> stipend.v1.Decision
-	34, // 15: stipend.v1.Node.tool_calls:type_name -> stipend.v1.ToolUse
-	35, // 16: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
-	26, // 17: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
-	36, // 18: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
-	0,  // 19: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
-	4,  // 20: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
-	21, // 21: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
-	0,  // 22: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
-	22, // 23: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
-	0,  // 24: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
-	37, // 25: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
-	0,  // 26: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
-	37, // 27: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
-	0,  // 28: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
-	0,  // 29: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
-	0,  // 30: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
-	26, // 31: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
-	0,  // 32: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
-	2,  // 33: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
-	5,  // 34: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
-	7,  // 35: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
-	9,  // 36: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
-	11, // 37: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
-	13, // 38: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
-	3,  // 39: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
-	6,  // 40: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
-	8,  // 41: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
-	10, // 42: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
-	12, // 43: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
-	14, // 44: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
-	39, // [39:45] is the sub-list for method output_type
-	33, // [33:39] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	25, // 2: stipend.v1.Run.ledger:type_name -> stipend.v1.Ledger
+	26, // 3: stipend.v1.Run.kind:type_name -> stipend.v1.RunKind
+	27, // 4: stipend.v1.Run.started:type_name -> google.protobuf.Timestamp
+	27, // 5: stipend.v1.Run.ended:type_name -> google.protobuf.Timestamp
+	28, // 6: stipend.v1.Run.limits:type_name -> stipend.v1.Limits
+	29, // 7: stipend.v1.Run.approvals:type_name -> stipend.v1.Approval
+	30, // 8: stipend.v1.Run.pause:type_name -> stipend.v1.Pause
+	31, // 9: stipend.v1.Run.top_ups:type_name -> stipend.v1.ToppedUp
+	32, // 10: stipend.v1.Run.parent:type_name -> stipend.v1.Origin
+	33, // 11: stipend.v1.Run.sub_runs:type_name -> stipend.v1.SubRun
+	32, // 12: stipend.v1.Run.forked_from:type_name -> stipend.v1.Origin
+	34, // 13: stipend.v1.Run.surface:type_name -> stipend.v1.Surface
+	35, // 14: stipend.v1.Run.action:type_name -> stipend.v1.Action
+	36, // 15: stipend.v1.Node.state:type_name -> stipend.v1.NodeState
+	37, // 16: stipend.v1.Node.decision:type_name -> stipend.v1.Decision
+	38, // 17: stipend.v1.Node.tool_calls:type_name -> stipend.v1.ToolUse
+	39, // 18: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
+	28, // 19: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
+	40, // 20: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
+	0,  // 21: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
+	4,  // 22: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
+	23, // 23: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
+	0,  // 24: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
+	24, // 25: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
+	0,  // 26: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
+	41, // 27: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
+	0,  // 28: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
+	41, // 29: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
+	0,  // 30: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
+	0,  // 31: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
+	0,  // 32: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
+	28, // 33: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
+	0,  // 34: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
+	42, // 35: stipend.v1.SendActionRequest.context:type_name -> google.protobuf.Struct
+	0,  // 36: stipend.v1.SendActionResponse.run:type_name -> stipend.v1.Run
+	2,  // 37: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
+	5,  // 38: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
+	7,  // 39: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
+	9,  // 40: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
+	11, // 41: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
+	13, // 42: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
+	15, // 43: stipend.v1.RunService.ResolveApproval:input_type -> stipend.v1.ResolveApprovalRequest
+	17, // 44: stipend.v1.RunService.TopUpRun:input_type -> stipend.v1.TopUpRunRequest
+	19, // 45: stipend.v1.RunService.ForkRun:input_type -> stipend.v1.ForkRunRequest
+	21, // 46: stipend.v1.RunService.SendAction:input_type -> stipend.v1.SendActionRequest
+	3,  // 47: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
+	6,  // 48: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
+	8,  // 49: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
+	10, // 50: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
+	12, // 51: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
+	14, // 52: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
+	16, // 53: stipend.v1.RunService.ResolveApproval:output_type -> stipend.v1.ResolveApprovalResponse
+	18, // 54: stipend.v1.RunService.TopUpRun:output_type -> stipend.v1.TopUpRunResponse
+	20, // 55: stipend.v1.RunService.ForkRun:output_type -> stipend.v1.ForkRunResponse
+	22, // 56: stipend.v1.RunService.SendAction:output_type -> stipend.v1.SendActionResponse
+	47, // [47:57] is the sub-list for method output_type
+	37, // [37:47] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_run_proto_init() }
@@ -1939,6 +2144,7 @@ func file_stipend_v1_run_proto_init() {
 	file_stipend_v1_event_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_ledger_proto_init()
+	file_stipend_v1_surface_proto_init()
 	file_stipend_v1_run_proto_msgTypes[2].OneofWrappers = []any{}
 	file_stipend_v1_run_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
@@ -1947,7 +2153,7 @@ func file_stipend_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_run_proto_rawDesc), len(file_stipend_v1_run_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

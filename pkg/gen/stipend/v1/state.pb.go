@@ -346,8 +346,14 @@ type RunAccount struct {
 	// Whether any call was settled.
 	Served bool `protobuf:"varint,19,opt,name=served,proto3" json:"served,omitempty"`
 	// Why the last hold that did not settle closed.
-	Failure       string `protobuf:"bytes,20,opt,name=failure,proto3" json:"failure,omitempty"`
-	Canceled      bool   `protobuf:"varint,21,opt,name=canceled,proto3" json:"canceled,omitempty"`
+	Failure  string `protobuf:"bytes,20,opt,name=failure,proto3" json:"failure,omitempty"`
+	Canceled bool   `protobuf:"varint,21,opt,name=canceled,proto3" json:"canceled,omitempty"`
+	// The runs above a sub-run, nearest first. Its money, calls, hops, tokens and open holds count on them too.
+	Above []string `protobuf:"bytes,30,rep,name=above,proto3" json:"above,omitempty"`
+	// Sub-runs that are open.
+	Below map[string]bool `protobuf:"bytes,31,rep,name=below,proto3" json:"below,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The last hold of each attempt at a tool call, by the call's id and the attempt.
+	ToolHolds     map[string]string `protobuf:"bytes,32,rep,name=tool_holds,json=toolHolds,proto3" json:"tool_holds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -529,6 +535,27 @@ func (x *RunAccount) GetCanceled() bool {
 	return false
 }
 
+func (x *RunAccount) GetAbove() []string {
+	if x != nil {
+		return x.Above
+	}
+	return nil
+}
+
+func (x *RunAccount) GetBelow() map[string]bool {
+	if x != nil {
+		return x.Below
+	}
+	return nil
+}
+
+func (x *RunAccount) GetToolHolds() map[string]string {
+	if x != nil {
+		return x.ToolHolds
+	}
+	return nil
+}
+
 type HoldState struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Hold      *Hold                  `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
@@ -537,7 +564,9 @@ type HoldState struct {
 	Amount    int64                  `protobuf:"varint,4,opt,name=amount,proto3" json:"amount,omitempty"`
 	Time      int64                  `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
 	// Set once the hold is unconfirmed.
-	Unconfirmed   *Charge `protobuf:"bytes,6,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	Unconfirmed *Charge `protobuf:"bytes,6,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	// The runs above its run.
+	Above         []string `protobuf:"bytes,10,rep,name=above,proto3" json:"above,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -610,6 +639,13 @@ func (x *HoldState) GetTime() int64 {
 func (x *HoldState) GetUnconfirmed() *Charge {
 	if x != nil {
 		return x.Unconfirmed
+	}
+	return nil
+}
+
+func (x *HoldState) GetAbove() []string {
+	if x != nil {
+		return x.Above
 	}
 	return nil
 }
@@ -881,9 +917,11 @@ type RunRecord struct {
 	// The executor has the run, or it needs none.
 	Started bool `protobuf:"varint,7,opt,name=started,proto3" json:"started,omitempty"`
 	// The ceiling follows the run's own hold.
-	OwnHold       bool     `protobuf:"varint,8,opt,name=own_hold,json=ownHold,proto3" json:"own_hold,omitempty"`
-	Unconfirmed   []*Hold  `protobuf:"bytes,9,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
-	AnswerNodes   []string `protobuf:"bytes,10,rep,name=answer_nodes,json=answerNodes,proto3" json:"answer_nodes,omitempty"`
+	OwnHold     bool     `protobuf:"varint,8,opt,name=own_hold,json=ownHold,proto3" json:"own_hold,omitempty"`
+	Unconfirmed []*Hold  `protobuf:"bytes,9,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
+	AnswerNodes []string `protobuf:"bytes,10,rep,name=answer_nodes,json=answerNodes,proto3" json:"answer_nodes,omitempty"`
+	// How the run's approvals were resolved, by id.
+	Resolved      map[string]ApprovalState `protobuf:"bytes,11,rep,name=resolved,proto3" json:"resolved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=stipend.v1.ApprovalState"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -988,6 +1026,13 @@ func (x *RunRecord) GetAnswerNodes() []string {
 	return nil
 }
 
+func (x *RunRecord) GetResolved() map[string]ApprovalState {
+	if x != nil {
+		return x.Resolved
+	}
+	return nil
+}
+
 type AccountState_Window struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Start         int64                  `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
@@ -1057,7 +1102,9 @@ type RunAccount_Node struct {
 	// By turn.
 	Results map[int32]*Result `protobuf:"bytes,4,rep,name=results,proto3" json:"results,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The ids of open holds, by turn.
-	Open          map[int32]string `protobuf:"bytes,5,rep,name=open,proto3" json:"open,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Open map[int32]string `protobuf:"bytes,5,rep,name=open,proto3" json:"open,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its hops are in the run's count.
+	Counted       bool `protobuf:"varint,6,opt,name=counted,proto3" json:"counted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1127,12 +1174,19 @@ func (x *RunAccount_Node) GetOpen() map[int32]string {
 	return nil
 }
 
+func (x *RunAccount_Node) GetCounted() bool {
+	if x != nil {
+		return x.Counted
+	}
+	return false
+}
+
 var File_stipend_v1_state_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/state.proto\x12\n" +
-	"stipend.v1\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\x85\b\n" +
+	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\x85\b\n" +
 	"\vLedgerState\x12A\n" +
 	"\baccounts\x18\x01 \x03(\v2%.stipend.v1.LedgerState.AccountsEntryR\baccounts\x125\n" +
 	"\x04runs\x18\x02 \x03(\v2!.stipend.v1.LedgerState.RunsEntryR\x04runs\x128\n" +
@@ -1181,7 +1235,7 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\abalance\x18\x03 \x01(\v2\x13.stipend.v1.BalanceR\abalance\x1a<\n" +
 	"\x0eSuspendedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\t\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\v\n" +
 	"\n" +
 	"RunAccount\x12-\n" +
 	"\x06opened\x18\x01 \x01(\v2\x15.stipend.v1.RunOpenedR\x06opened\x12\x18\n" +
@@ -1209,13 +1263,18 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x04keys\x18\x12 \x03(\tR\x04keys\x12\x16\n" +
 	"\x06served\x18\x13 \x01(\bR\x06served\x12\x18\n" +
 	"\afailure\x18\x14 \x01(\tR\afailure\x12\x1a\n" +
-	"\bcanceled\x18\x15 \x01(\bR\bcanceled\x1a\xce\x02\n" +
+	"\bcanceled\x18\x15 \x01(\bR\bcanceled\x12\x14\n" +
+	"\x05above\x18\x1e \x03(\tR\x05above\x127\n" +
+	"\x05below\x18\x1f \x03(\v2!.stipend.v1.RunAccount.BelowEntryR\x05below\x12D\n" +
+	"\n" +
+	"tool_holds\x18  \x03(\v2%.stipend.v1.RunAccount.ToolHoldsEntryR\ttoolHolds\x1a\xe8\x02\n" +
 	"\x04Node\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x05R\x05calls\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\x05R\x05round\x12\x12\n" +
 	"\x04used\x18\x03 \x01(\x03R\x04used\x12B\n" +
 	"\aresults\x18\x04 \x03(\v2(.stipend.v1.RunAccount.Node.ResultsEntryR\aresults\x129\n" +
-	"\x04open\x18\x05 \x03(\v2%.stipend.v1.RunAccount.Node.OpenEntryR\x04open\x1aN\n" +
+	"\x04open\x18\x05 \x03(\v2%.stipend.v1.RunAccount.Node.OpenEntryR\x04open\x12\x18\n" +
+	"\acounted\x18\x06 \x01(\bR\acounted\x1aN\n" +
 	"\fResultsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x05R\x03key\x12(\n" +
 	"\x05value\x18\x02 \x01(\v2\x12.stipend.v1.ResultR\x05value:\x028\x01\x1a7\n" +
@@ -1228,14 +1287,23 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1b.stipend.v1.RunAccount.NodeR\x05value:\x028\x01\x1a=\n" +
 	"\x0fAllowancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc8\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"BelowEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\bR\x05value:\x028\x01\x1a<\n" +
+	"\x0eToolHoldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xde\x01\n" +
 	"\tHoldState\x12$\n" +
 	"\x04hold\x18\x01 \x01(\v2\x10.stipend.v1.HoldR\x04hold\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1c\n" +
 	"\tprincipal\x18\x03 \x01(\tR\tprincipal\x12\x16\n" +
 	"\x06amount\x18\x04 \x01(\x03R\x06amount\x12\x12\n" +
 	"\x04time\x18\x05 \x01(\x03R\x04time\x124\n" +
-	"\vunconfirmed\x18\x06 \x01(\v2\x12.stipend.v1.ChargeR\vunconfirmed\"\xa9\x01\n" +
+	"\vunconfirmed\x18\x06 \x01(\v2\x12.stipend.v1.ChargeR\vunconfirmed\x12\x14\n" +
+	"\x05above\x18\n" +
+	" \x03(\tR\x05above\"\xa9\x01\n" +
 	"\x03Job\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12'\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
@@ -1258,7 +1326,7 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x0f.stipend.v1.KeyR\x05value:\x028\x01\x1a:\n" +
 	"\fTenantsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xbd\x03\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xd6\x04\n" +
 	"\tRunRecord\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\x12-\n" +
 	"\abalance\x18\x02 \x01(\v2\x13.stipend.v1.BalanceR\abalance\x12\x18\n" +
@@ -1270,11 +1338,15 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\bown_hold\x18\b \x01(\bR\aownHold\x122\n" +
 	"\vunconfirmed\x18\t \x03(\v2\x10.stipend.v1.HoldR\vunconfirmed\x12!\n" +
 	"\fanswer_nodes\x18\n" +
-	" \x03(\tR\vanswerNodes\x1aJ\n" +
+	" \x03(\tR\vanswerNodes\x12?\n" +
+	"\bresolved\x18\v \x03(\v2#.stipend.v1.RunRecord.ResolvedEntryR\bresolved\x1aJ\n" +
 	"\n" +
 	"HoldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.stipend.v1.HoldR\x05value:\x028\x01B\xa2\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.stipend.v1.HoldR\x05value:\x028\x01\x1aV\n" +
+	"\rResolvedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x19.stipend.v1.ApprovalStateR\x05value:\x028\x01B\xa2\x01\n" +
 	"\x0ecom.stipend.v1B\n" +
 	"StateProtoP\x01Z;github.com/stipend-run/stipend/pkg/gen/stipend/v1;stipendv1\xa2\x02\x03SXX\xaa\x02\n" +
 	"Stipend.V1\xca\x02\n" +
@@ -1292,7 +1364,7 @@ func file_stipend_v1_state_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_state_proto_rawDescData
 }
 
-var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_stipend_v1_state_proto_goTypes = []any{
 	(*LedgerState)(nil),         // 0: stipend.v1.LedgerState
 	(*Expiry)(nil),              // 1: stipend.v1.Expiry
@@ -1316,20 +1388,24 @@ var file_stipend_v1_state_proto_goTypes = []any{
 	(*RunAccount_Node)(nil),     // 19: stipend.v1.RunAccount.Node
 	nil,                         // 20: stipend.v1.RunAccount.NodesEntry
 	nil,                         // 21: stipend.v1.RunAccount.AllowancesEntry
-	nil,                         // 22: stipend.v1.RunAccount.Node.ResultsEntry
-	nil,                         // 23: stipend.v1.RunAccount.Node.OpenEntry
-	nil,                         // 24: stipend.v1.ControlState.KeysEntry
-	nil,                         // 25: stipend.v1.ControlState.TenantsEntry
-	nil,                         // 26: stipend.v1.RunRecord.HoldsEntry
-	(*Caps)(nil),                // 27: stipend.v1.Caps
-	(*RunOpened)(nil),           // 28: stipend.v1.RunOpened
-	(*Hold)(nil),                // 29: stipend.v1.Hold
-	(*Charge)(nil),              // 30: stipend.v1.Charge
-	(RunKind)(0),                // 31: stipend.v1.RunKind
-	(*Event)(nil),               // 32: stipend.v1.Event
-	(*Run)(nil),                 // 33: stipend.v1.Run
-	(*Result)(nil),              // 34: stipend.v1.Result
-	(*Key)(nil),                 // 35: stipend.v1.Key
+	nil,                         // 22: stipend.v1.RunAccount.BelowEntry
+	nil,                         // 23: stipend.v1.RunAccount.ToolHoldsEntry
+	nil,                         // 24: stipend.v1.RunAccount.Node.ResultsEntry
+	nil,                         // 25: stipend.v1.RunAccount.Node.OpenEntry
+	nil,                         // 26: stipend.v1.ControlState.KeysEntry
+	nil,                         // 27: stipend.v1.ControlState.TenantsEntry
+	nil,                         // 28: stipend.v1.RunRecord.HoldsEntry
+	nil,                         // 29: stipend.v1.RunRecord.ResolvedEntry
+	(*Caps)(nil),                // 30: stipend.v1.Caps
+	(*RunOpened)(nil),           // 31: stipend.v1.RunOpened
+	(*Hold)(nil),                // 32: stipend.v1.Hold
+	(*Charge)(nil),              // 33: stipend.v1.Charge
+	(RunKind)(0),                // 34: stipend.v1.RunKind
+	(*Event)(nil),               // 35: stipend.v1.Event
+	(*Run)(nil),                 // 36: stipend.v1.Run
+	(*Result)(nil),              // 37: stipend.v1.Result
+	(*Key)(nil),                 // 38: stipend.v1.Key
+	(ApprovalState)(0),          // 39: stipend.v1.ApprovalState
 }
 var file_stipend_v1_state_proto_depIdxs = []int32{
 	11, // 0: stipend.v1.LedgerState.accounts:type_name -> stipend.v1.LedgerState.AccountsEntry
@@ -1342,39 +1418,43 @@ var file_stipend_v1_state_proto_depIdxs = []int32{
 	16, // 7: stipend.v1.LedgerState.stored:type_name -> stipend.v1.LedgerState.StoredEntry
 	1,  // 8: stipend.v1.LedgerState.stored_order:type_name -> stipend.v1.Expiry
 	17, // 9: stipend.v1.AccountState.windows:type_name -> stipend.v1.AccountState.Window
-	27, // 10: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
+	30, // 10: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
 	18, // 11: stipend.v1.AccountState.suspended:type_name -> stipend.v1.AccountState.SuspendedEntry
-	28, // 12: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
+	31, // 12: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
 	2,  // 13: stipend.v1.RunAccount.balance:type_name -> stipend.v1.Balance
 	20, // 14: stipend.v1.RunAccount.nodes:type_name -> stipend.v1.RunAccount.NodesEntry
 	21, // 15: stipend.v1.RunAccount.allowances:type_name -> stipend.v1.RunAccount.AllowancesEntry
-	29, // 16: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
-	30, // 17: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
-	31, // 18: stipend.v1.Job.kind:type_name -> stipend.v1.RunKind
-	32, // 19: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
-	24, // 20: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
-	25, // 21: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
-	33, // 22: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
-	2,  // 23: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
-	26, // 24: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
-	29, // 25: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
-	3,  // 26: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
-	4,  // 27: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
-	5,  // 28: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
-	6,  // 29: stipend.v1.LedgerState.JobsEntry.value:type_name -> stipend.v1.Job
-	7,  // 30: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
-	2,  // 31: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
-	22, // 32: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
-	23, // 33: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
-	19, // 34: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
-	34, // 35: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
-	35, // 36: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
-	29, // 37: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	22, // 16: stipend.v1.RunAccount.below:type_name -> stipend.v1.RunAccount.BelowEntry
+	23, // 17: stipend.v1.RunAccount.tool_holds:type_name -> stipend.v1.RunAccount.ToolHoldsEntry
+	32, // 18: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
+	33, // 19: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
+	34, // 20: stipend.v1.Job.kind:type_name -> stipend.v1.RunKind
+	35, // 21: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
+	26, // 22: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
+	27, // 23: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
+	36, // 24: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
+	2,  // 25: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
+	28, // 26: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
+	32, // 27: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
+	29, // 28: stipend.v1.RunRecord.resolved:type_name -> stipend.v1.RunRecord.ResolvedEntry
+	3,  // 29: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
+	4,  // 30: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
+	5,  // 31: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
+	6,  // 32: stipend.v1.LedgerState.JobsEntry.value:type_name -> stipend.v1.Job
+	7,  // 33: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
+	2,  // 34: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
+	24, // 35: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
+	25, // 36: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
+	19, // 37: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
+	37, // 38: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
+	38, // 39: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
+	32, // 40: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
+	39, // 41: stipend.v1.RunRecord.ResolvedEntry.value:type_name -> stipend.v1.ApprovalState
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_state_proto_init() }
@@ -1382,6 +1462,7 @@ func file_stipend_v1_state_proto_init() {
 	if File_stipend_v1_state_proto != nil {
 		return
 	}
+	file_stipend_v1_agent_proto_init()
 	file_stipend_v1_event_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_key_proto_init()
@@ -1394,7 +1475,7 @@ func file_stipend_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_state_proto_rawDesc), len(file_stipend_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

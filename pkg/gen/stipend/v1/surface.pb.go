@@ -369,6 +369,84 @@ func (x *ValidateSurfaceResponse) GetSurface() *Surface {
 	return nil
 }
 
+// Action is what a person did on a run's surface.
+type Action struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	RunId             string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	Name              string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	SourceComponentId string                 `protobuf:"bytes,3,opt,name=source_component_id,json=sourceComponentId,proto3" json:"source_component_id,omitempty"`
+	Context           *structpb.Struct       `protobuf:"bytes,4,opt,name=context,proto3" json:"context,omitempty"`
+	// The key's id.
+	By            string `protobuf:"bytes,5,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Action) Reset() {
+	*x = Action{}
+	mi := &file_stipend_v1_surface_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Action) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Action) ProtoMessage() {}
+
+func (x *Action) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_surface_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Action.ProtoReflect.Descriptor instead.
+func (*Action) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_surface_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Action) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *Action) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Action) GetSourceComponentId() string {
+	if x != nil {
+		return x.SourceComponentId
+	}
+	return ""
+}
+
+func (x *Action) GetContext() *structpb.Struct {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *Action) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
 var File_stipend_v1_surface_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_surface_proto_rawDesc = "" +
@@ -397,7 +475,13 @@ const file_stipend_v1_surface_proto_rawDesc = "" +
 	"\n" +
 	"surface_id\x18\x03 \x01(\tR\tsurfaceId\"H\n" +
 	"\x17ValidateSurfaceResponse\x12-\n" +
-	"\asurface\x18\x01 \x01(\v2\x13.stipend.v1.SurfaceR\asurface2\xb9\x01\n" +
+	"\asurface\x18\x01 \x01(\v2\x13.stipend.v1.SurfaceR\asurface\"\xa6\x01\n" +
+	"\x06Action\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
+	"\x13source_component_id\x18\x03 \x01(\tR\x11sourceComponentId\x121\n" +
+	"\acontext\x18\x04 \x01(\v2\x17.google.protobuf.StructR\acontext\x12\x0e\n" +
+	"\x02by\x18\x05 \x01(\tR\x02by2\xb9\x01\n" +
 	"\x0eSurfaceService\x12K\n" +
 	"\n" +
 	"GetCatalog\x12\x1d.stipend.v1.GetCatalogRequest\x1a\x1e.stipend.v1.GetCatalogResponse\x12Z\n" +
@@ -418,7 +502,7 @@ func file_stipend_v1_surface_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_surface_proto_rawDescData
 }
 
-var file_stipend_v1_surface_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_stipend_v1_surface_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_stipend_v1_surface_proto_goTypes = []any{
 	(*Surface)(nil),                 // 0: stipend.v1.Surface
 	(*Dropped)(nil),                 // 1: stipend.v1.Dropped
@@ -426,22 +510,24 @@ var file_stipend_v1_surface_proto_goTypes = []any{
 	(*GetCatalogResponse)(nil),      // 3: stipend.v1.GetCatalogResponse
 	(*ValidateSurfaceRequest)(nil),  // 4: stipend.v1.ValidateSurfaceRequest
 	(*ValidateSurfaceResponse)(nil), // 5: stipend.v1.ValidateSurfaceResponse
-	(*structpb.Struct)(nil),         // 6: google.protobuf.Struct
+	(*Action)(nil),                  // 6: stipend.v1.Action
+	(*structpb.Struct)(nil),         // 7: google.protobuf.Struct
 }
 var file_stipend_v1_surface_proto_depIdxs = []int32{
-	6, // 0: stipend.v1.Surface.messages:type_name -> google.protobuf.Struct
+	7, // 0: stipend.v1.Surface.messages:type_name -> google.protobuf.Struct
 	1, // 1: stipend.v1.Surface.dropped:type_name -> stipend.v1.Dropped
-	6, // 2: stipend.v1.GetCatalogResponse.catalog:type_name -> google.protobuf.Struct
+	7, // 2: stipend.v1.GetCatalogResponse.catalog:type_name -> google.protobuf.Struct
 	0, // 3: stipend.v1.ValidateSurfaceResponse.surface:type_name -> stipend.v1.Surface
-	2, // 4: stipend.v1.SurfaceService.GetCatalog:input_type -> stipend.v1.GetCatalogRequest
-	4, // 5: stipend.v1.SurfaceService.ValidateSurface:input_type -> stipend.v1.ValidateSurfaceRequest
-	3, // 6: stipend.v1.SurfaceService.GetCatalog:output_type -> stipend.v1.GetCatalogResponse
-	5, // 7: stipend.v1.SurfaceService.ValidateSurface:output_type -> stipend.v1.ValidateSurfaceResponse
-	6, // [6:8] is the sub-list for method output_type
-	4, // [4:6] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	7, // 4: stipend.v1.Action.context:type_name -> google.protobuf.Struct
+	2, // 5: stipend.v1.SurfaceService.GetCatalog:input_type -> stipend.v1.GetCatalogRequest
+	4, // 6: stipend.v1.SurfaceService.ValidateSurface:input_type -> stipend.v1.ValidateSurfaceRequest
+	3, // 7: stipend.v1.SurfaceService.GetCatalog:output_type -> stipend.v1.GetCatalogResponse
+	5, // 8: stipend.v1.SurfaceService.ValidateSurface:output_type -> stipend.v1.ValidateSurfaceResponse
+	7, // [7:9] is the sub-list for method output_type
+	5, // [5:7] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_surface_proto_init() }
@@ -455,7 +541,7 @@ func file_stipend_v1_surface_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_surface_proto_rawDesc), len(file_stipend_v1_surface_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

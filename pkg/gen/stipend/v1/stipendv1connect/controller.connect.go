@@ -38,6 +38,16 @@ const (
 	ControllerServiceListResultsProcedure = "/stipend.v1.ControllerService/ListResults"
 	// ControllerServiceQuoteProcedure is the procedure name of the ControllerService's Quote RPC.
 	ControllerServiceQuoteProcedure = "/stipend.v1.ControllerService/Quote"
+	// ControllerServiceBoundProcedure is the procedure name of the ControllerService's Bound RPC.
+	ControllerServiceBoundProcedure = "/stipend.v1.ControllerService/Bound"
+	// ControllerServiceHoldToolProcedure is the procedure name of the ControllerService's HoldTool RPC.
+	ControllerServiceHoldToolProcedure = "/stipend.v1.ControllerService/HoldTool"
+	// ControllerServiceSettleToolProcedure is the procedure name of the ControllerService's SettleTool
+	// RPC.
+	ControllerServiceSettleToolProcedure = "/stipend.v1.ControllerService/SettleTool"
+	// ControllerServiceRaiseCeilingProcedure is the procedure name of the ControllerService's
+	// RaiseCeiling RPC.
+	ControllerServiceRaiseCeilingProcedure = "/stipend.v1.ControllerService/RaiseCeiling"
 )
 
 var (
@@ -83,6 +93,34 @@ var (
 			Procedure:  ControllerServiceQuoteProcedure,
 		}
 	})
+	controllerServiceBoundSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("Bound"),
+			Procedure:  ControllerServiceBoundProcedure,
+		}
+	})
+	controllerServiceHoldToolSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("HoldTool"),
+			Procedure:  ControllerServiceHoldToolProcedure,
+		}
+	})
+	controllerServiceSettleToolSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("SettleTool"),
+			Procedure:  ControllerServiceSettleToolProcedure,
+		}
+	})
+	controllerServiceRaiseCeilingSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("RaiseCeiling"),
+			Procedure:  ControllerServiceRaiseCeilingProcedure,
+		}
+	})
 )
 
 // ControllerServiceClient is a client for the stipend.v1.ControllerService service.
@@ -97,6 +135,14 @@ type ControllerServiceClient interface {
 	ListResults(context.Context, *v1.ListResultsRequest) (*v1.ListResultsResponse, error)
 	// Says what a run has left, and what a prompt would hold on each tier.
 	Quote(context.Context, *v1.QuoteRequest) (*v1.QuoteResponse, error)
+	// Says the most that a node's calls can hold, and makes none.
+	Bound(context.Context, *v1.BoundRequest) (*v1.BoundResponse, error)
+	// Admits one attempt at a tool call. Asking again says that the attempt's earlier hold was never used, and frees it.
+	HoldTool(context.Context, *v1.HoldToolRequest) (*v1.HoldToolResponse, error)
+	// Closes a tool's hold, or replaces its unconfirmed charge.
+	SettleTool(context.Context, *v1.SettleToolRequest) (*v1.SettleToolResponse, error)
+	// Raises an open run's ceiling to a total.
+	RaiseCeiling(context.Context, *v1.RaiseCeilingRequest) (*v1.RaiseCeilingResponse, error)
 }
 
 // NewControllerServiceClient constructs a client for the stipend.v1.ControllerService service.
@@ -117,6 +163,14 @@ type ControllerServiceHandler interface {
 	ListResults(context.Context, *v1.ListResultsRequest) (*v1.ListResultsResponse, error)
 	// Says what a run has left, and what a prompt would hold on each tier.
 	Quote(context.Context, *v1.QuoteRequest) (*v1.QuoteResponse, error)
+	// Says the most that a node's calls can hold, and makes none.
+	Bound(context.Context, *v1.BoundRequest) (*v1.BoundResponse, error)
+	// Admits one attempt at a tool call. Asking again says that the attempt's earlier hold was never used, and frees it.
+	HoldTool(context.Context, *v1.HoldToolRequest) (*v1.HoldToolResponse, error)
+	// Closes a tool's hold, or replaces its unconfirmed charge.
+	SettleTool(context.Context, *v1.SettleToolRequest) (*v1.SettleToolResponse, error)
+	// Raises an open run's ceiling to a total.
+	RaiseCeiling(context.Context, *v1.RaiseCeilingRequest) (*v1.RaiseCeilingResponse, error)
 }
 
 // RegisterControllerServiceHandler registers svc as the stipend.v1.ControllerService implementation
@@ -130,6 +184,10 @@ func RegisterControllerServiceHandler(server *connect.Server, svc ControllerServ
 		connect.Method{Spec: controllerServiceCallSpec(), Handler: adapter.call},
 		connect.Method{Spec: controllerServiceListResultsSpec(), Handler: adapter.listResults},
 		connect.Method{Spec: controllerServiceQuoteSpec(), Handler: adapter.quote},
+		connect.Method{Spec: controllerServiceBoundSpec(), Handler: adapter.bound},
+		connect.Method{Spec: controllerServiceHoldToolSpec(), Handler: adapter.holdTool},
+		connect.Method{Spec: controllerServiceSettleToolSpec(), Handler: adapter.settleTool},
+		connect.Method{Spec: controllerServiceRaiseCeilingSpec(), Handler: adapter.raiseCeiling},
 	)
 }
 
@@ -158,6 +216,22 @@ func (UnimplementedControllerServiceHandler) ListResults(context.Context, *v1.Li
 
 func (UnimplementedControllerServiceHandler) Quote(context.Context, *v1.QuoteRequest) (*v1.QuoteResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.Quote is not implemented")
+}
+
+func (UnimplementedControllerServiceHandler) Bound(context.Context, *v1.BoundRequest) (*v1.BoundResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.Bound is not implemented")
+}
+
+func (UnimplementedControllerServiceHandler) HoldTool(context.Context, *v1.HoldToolRequest) (*v1.HoldToolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.HoldTool is not implemented")
+}
+
+func (UnimplementedControllerServiceHandler) SettleTool(context.Context, *v1.SettleToolRequest) (*v1.SettleToolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.SettleTool is not implemented")
+}
+
+func (UnimplementedControllerServiceHandler) RaiseCeiling(context.Context, *v1.RaiseCeilingRequest) (*v1.RaiseCeilingResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.RaiseCeiling is not implemented")
 }
 
 type controllerServiceClient struct {
@@ -207,6 +281,38 @@ func (c *controllerServiceClient) ListResults(ctx context.Context, req *v1.ListR
 func (c *controllerServiceClient) Quote(ctx context.Context, req *v1.QuoteRequest) (*v1.QuoteResponse, error) {
 	var res v1.QuoteResponse
 	if err := c.client.CallUnary(ctx, controllerServiceQuoteSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *controllerServiceClient) Bound(ctx context.Context, req *v1.BoundRequest) (*v1.BoundResponse, error) {
+	var res v1.BoundResponse
+	if err := c.client.CallUnary(ctx, controllerServiceBoundSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *controllerServiceClient) HoldTool(ctx context.Context, req *v1.HoldToolRequest) (*v1.HoldToolResponse, error) {
+	var res v1.HoldToolResponse
+	if err := c.client.CallUnary(ctx, controllerServiceHoldToolSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *controllerServiceClient) SettleTool(ctx context.Context, req *v1.SettleToolRequest) (*v1.SettleToolResponse, error) {
+	var res v1.SettleToolResponse
+	if err := c.client.CallUnary(ctx, controllerServiceSettleToolSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *controllerServiceClient) RaiseCeiling(ctx context.Context, req *v1.RaiseCeilingRequest) (*v1.RaiseCeilingResponse, error) {
+	var res v1.RaiseCeilingResponse
+	if err := c.client.CallUnary(ctx, controllerServiceRaiseCeilingSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -280,6 +386,54 @@ func (h controllerServiceHandler) quote(ctx context.Context, _ connect.Spec, str
 		return err
 	}
 	res, err := h.svc.Quote(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h controllerServiceHandler) bound(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.BoundRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Bound(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h controllerServiceHandler) holdTool(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.HoldToolRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.HoldTool(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h controllerServiceHandler) settleTool(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SettleToolRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SettleTool(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h controllerServiceHandler) raiseCeiling(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.RaiseCeilingRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.RaiseCeiling(ctx, &req)
 	if err != nil {
 		return err
 	}

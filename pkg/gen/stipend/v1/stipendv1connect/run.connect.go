@@ -36,6 +36,14 @@ const (
 	RunServiceListEventsProcedure = "/stipend.v1.RunService/ListEvents"
 	// RunServiceCancelRunProcedure is the procedure name of the RunService's CancelRun RPC.
 	RunServiceCancelRunProcedure = "/stipend.v1.RunService/CancelRun"
+	// RunServiceResolveApprovalProcedure is the procedure name of the RunService's ResolveApproval RPC.
+	RunServiceResolveApprovalProcedure = "/stipend.v1.RunService/ResolveApproval"
+	// RunServiceTopUpRunProcedure is the procedure name of the RunService's TopUpRun RPC.
+	RunServiceTopUpRunProcedure = "/stipend.v1.RunService/TopUpRun"
+	// RunServiceForkRunProcedure is the procedure name of the RunService's ForkRun RPC.
+	RunServiceForkRunProcedure = "/stipend.v1.RunService/ForkRun"
+	// RunServiceSendActionProcedure is the procedure name of the RunService's SendAction RPC.
+	RunServiceSendActionProcedure = "/stipend.v1.RunService/SendAction"
 )
 
 var (
@@ -81,6 +89,34 @@ var (
 			Procedure:  RunServiceCancelRunProcedure,
 		}
 	})
+	runServiceResolveApprovalSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_run_proto.Services().ByName("RunService").Methods().ByName("ResolveApproval"),
+			Procedure:  RunServiceResolveApprovalProcedure,
+		}
+	})
+	runServiceTopUpRunSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_run_proto.Services().ByName("RunService").Methods().ByName("TopUpRun"),
+			Procedure:  RunServiceTopUpRunProcedure,
+		}
+	})
+	runServiceForkRunSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_run_proto.Services().ByName("RunService").Methods().ByName("ForkRun"),
+			Procedure:  RunServiceForkRunProcedure,
+		}
+	})
+	runServiceSendActionSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_run_proto.Services().ByName("RunService").Methods().ByName("SendAction"),
+			Procedure:  RunServiceSendActionProcedure,
+		}
+	})
 )
 
 // RunServiceClient is a client for the stipend.v1.RunService service.
@@ -96,6 +132,16 @@ type RunServiceClient interface {
 	// Needs the run right. Once it returns, no new call starts. Calls in flight
 	// are read to their end and charged, and then the run ends.
 	CancelRun(context.Context, *v1.CancelRunRequest) (*v1.CancelRunResponse, error)
+	// Needs the approve right. Repeating a decision changes nothing; contradicting one is failed_precondition.
+	ResolveApproval(context.Context, *v1.ResolveApprovalRequest) (*v1.ResolveApprovalResponse, error)
+	// Needs the approve right. Raises a live run's ceiling, and none above it.
+	TopUpRun(context.Context, *v1.TopUpRunRequest) (*v1.TopUpRunResponse, error)
+	// Needs the run and read rights. Starts a new run from an ended one.
+	ForkRun(context.Context, *v1.ForkRunRequest) (*v1.ForkRunResponse, error)
+	// Takes an action of an A2UI surface. approve and reject resolve the approval that
+	// context.approvalId names, as ResolveApproval does. Any other action must be one that the
+	// run's surface offers, needs the run and read rights, and starts the next run of the conversation.
+	SendAction(context.Context, *v1.SendActionRequest) (*v1.SendActionResponse, error)
 }
 
 // NewRunServiceClient constructs a client for the stipend.v1.RunService service. Multiple service
@@ -137,6 +183,16 @@ type RunServiceHandler interface {
 	// Needs the run right. Once it returns, no new call starts. Calls in flight
 	// are read to their end and charged, and then the run ends.
 	CancelRun(context.Context, *v1.CancelRunRequest) (*v1.CancelRunResponse, error)
+	// Needs the approve right. Repeating a decision changes nothing; contradicting one is failed_precondition.
+	ResolveApproval(context.Context, *v1.ResolveApprovalRequest) (*v1.ResolveApprovalResponse, error)
+	// Needs the approve right. Raises a live run's ceiling, and none above it.
+	TopUpRun(context.Context, *v1.TopUpRunRequest) (*v1.TopUpRunResponse, error)
+	// Needs the run and read rights. Starts a new run from an ended one.
+	ForkRun(context.Context, *v1.ForkRunRequest) (*v1.ForkRunResponse, error)
+	// Takes an action of an A2UI surface. approve and reject resolve the approval that
+	// context.approvalId names, as ResolveApproval does. Any other action must be one that the
+	// run's surface offers, needs the run and read rights, and starts the next run of the conversation.
+	SendAction(context.Context, *v1.SendActionRequest) (*v1.SendActionResponse, error)
 }
 
 // RegisterRunServiceHandler registers svc as the stipend.v1.RunService implementation on server.
@@ -149,6 +205,10 @@ func RegisterRunServiceHandler(server *connect.Server, svc RunServiceHandler) {
 		connect.Method{Spec: runServiceWatchRunSpec(), Handler: adapter.watchRun},
 		connect.Method{Spec: runServiceListEventsSpec(), Handler: adapter.listEvents},
 		connect.Method{Spec: runServiceCancelRunSpec(), Handler: adapter.cancelRun},
+		connect.Method{Spec: runServiceResolveApprovalSpec(), Handler: adapter.resolveApproval},
+		connect.Method{Spec: runServiceTopUpRunSpec(), Handler: adapter.topUpRun},
+		connect.Method{Spec: runServiceForkRunSpec(), Handler: adapter.forkRun},
+		connect.Method{Spec: runServiceSendActionSpec(), Handler: adapter.sendAction},
 	)
 }
 
@@ -192,6 +252,22 @@ func (UnimplementedRunServiceHandler) ListEvents(context.Context, *v1.ListEvents
 
 func (UnimplementedRunServiceHandler) CancelRun(context.Context, *v1.CancelRunRequest) (*v1.CancelRunResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.RunService.CancelRun is not implemented")
+}
+
+func (UnimplementedRunServiceHandler) ResolveApproval(context.Context, *v1.ResolveApprovalRequest) (*v1.ResolveApprovalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.RunService.ResolveApproval is not implemented")
+}
+
+func (UnimplementedRunServiceHandler) TopUpRun(context.Context, *v1.TopUpRunRequest) (*v1.TopUpRunResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.RunService.TopUpRun is not implemented")
+}
+
+func (UnimplementedRunServiceHandler) ForkRun(context.Context, *v1.ForkRunRequest) (*v1.ForkRunResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.RunService.ForkRun is not implemented")
+}
+
+func (UnimplementedRunServiceHandler) SendAction(context.Context, *v1.SendActionRequest) (*v1.SendActionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.RunService.SendAction is not implemented")
 }
 
 type runServiceClient struct {
@@ -241,6 +317,38 @@ func (c *runServiceClient) ListEvents(ctx context.Context, req *v1.ListEventsReq
 func (c *runServiceClient) CancelRun(ctx context.Context, req *v1.CancelRunRequest) (*v1.CancelRunResponse, error) {
 	var res v1.CancelRunResponse
 	if err := c.client.CallUnary(ctx, runServiceCancelRunSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *runServiceClient) ResolveApproval(ctx context.Context, req *v1.ResolveApprovalRequest) (*v1.ResolveApprovalResponse, error) {
+	var res v1.ResolveApprovalResponse
+	if err := c.client.CallUnary(ctx, runServiceResolveApprovalSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *runServiceClient) TopUpRun(ctx context.Context, req *v1.TopUpRunRequest) (*v1.TopUpRunResponse, error) {
+	var res v1.TopUpRunResponse
+	if err := c.client.CallUnary(ctx, runServiceTopUpRunSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *runServiceClient) ForkRun(ctx context.Context, req *v1.ForkRunRequest) (*v1.ForkRunResponse, error) {
+	var res v1.ForkRunResponse
+	if err := c.client.CallUnary(ctx, runServiceForkRunSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *runServiceClient) SendAction(ctx context.Context, req *v1.SendActionRequest) (*v1.SendActionResponse, error) {
+	var res v1.SendActionResponse
+	if err := c.client.CallUnary(ctx, runServiceSendActionSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -310,6 +418,54 @@ func (h runServiceHandler) cancelRun(ctx context.Context, _ connect.Spec, stream
 		return err
 	}
 	res, err := h.svc.CancelRun(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h runServiceHandler) resolveApproval(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ResolveApprovalRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ResolveApproval(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h runServiceHandler) topUpRun(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.TopUpRunRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.TopUpRun(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h runServiceHandler) forkRun(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.ForkRunRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.ForkRun(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h runServiceHandler) sendAction(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SendActionRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.SendAction(ctx, &req)
 	if err != nil {
 		return err
 	}
