@@ -19,6 +19,10 @@ type Client struct {
 	Runs stipendv1connect.RunServiceClient
 	Keys stipendv1connect.KeyServiceClient
 
+	Accounts stipendv1connect.AccountServiceClient
+	Holds    stipendv1connect.HoldServiceClient
+	Jobs     stipendv1connect.JobServiceClient
+
 	Spend  stipendv1connect.SpendServiceClient
 	Traces stipendv1connect.TraceServiceClient
 }
@@ -45,6 +49,7 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 	})
 	return &Client{
 		URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn),
+		Accounts: stipendv1connect.NewAccountServiceClient(conn), Holds: stipendv1connect.NewHoldServiceClient(conn), Jobs: stipendv1connect.NewJobServiceClient(conn),
 		Spend: stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
 	}
 }

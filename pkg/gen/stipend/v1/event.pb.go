@@ -1362,8 +1362,10 @@ func (x *ThresholdCrossed) GetUsed() string {
 type RunKeyChanged struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// SHA-256 of the secret, in hex.
-	Digest        string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	Withdrawn     bool   `protobuf:"varint,2,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	Digest    string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Withdrawn bool   `protobuf:"varint,2,opt,name=withdrawn,proto3" json:"withdrawn,omitempty"`
+	// The id of the key that asked for it.
+	IssuedBy      string `protobuf:"bytes,3,opt,name=issued_by,json=issuedBy,proto3" json:"issued_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1410,6 +1412,13 @@ func (x *RunKeyChanged) GetWithdrawn() bool {
 		return x.Withdrawn
 	}
 	return false
+}
+
+func (x *RunKeyChanged) GetIssuedBy() string {
+	if x != nil {
+		return x.IssuedBy
+	}
+	return ""
 }
 
 type RunStarted struct {
@@ -2293,10 +2302,11 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x06period\x18\x02 \x01(\x0e2\x12.stipend.v1.PeriodR\x06period\x12\x1c\n" +
 	"\tthreshold\x18\x03 \x01(\tR\tthreshold\x12\x10\n" +
 	"\x03cap\x18\x04 \x01(\tR\x03cap\x12\x12\n" +
-	"\x04used\x18\x05 \x01(\tR\x04used\"E\n" +
+	"\x04used\x18\x05 \x01(\tR\x04used\"b\n" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
-	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\"\xe8\x03\n" +
+	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\x12\x1b\n" +
+	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xe8\x03\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +

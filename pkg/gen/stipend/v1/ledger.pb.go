@@ -721,6 +721,8 @@ type Hold struct {
 	Carrier string `protobuf:"bytes,19,opt,name=carrier,proto3" json:"carrier,omitempty"`
 	// What is paid for, when it is not a model.
 	Tool string `protobuf:"bytes,20,opt,name=tool,proto3" json:"tool,omitempty"`
+	// An outside spender's name for its request.
+	RequestId string `protobuf:"bytes,21,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The tool call that it is for, if a run's own. Turn is then the call's attempt.
 	CallId        string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -893,6 +895,13 @@ func (x *Hold) GetCarrier() string {
 func (x *Hold) GetTool() string {
 	if x != nil {
 		return x.Tool
+	}
+	return ""
+}
+
+func (x *Hold) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -1515,7 +1524,7 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x05Share\x12\x12\n" +
 	"\x04tier\x18\x01 \x01(\tR\x04tier\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\x12\x1c\n" +
-	"\tallowance\x18\x03 \x01(\tR\tallowance\"\xd3\x04\n" +
+	"\tallowance\x18\x03 \x01(\tR\tallowance\"\xf2\x04\n" +
 	"\x04Hold\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1541,7 +1550,9 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x04hops\x18\x11 \x01(\x05R\x04hops\x126\n" +
 	"\bdeadline\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x18\n" +
 	"\acarrier\x18\x13 \x01(\tR\acarrier\x12\x12\n" +
-	"\x04tool\x18\x14 \x01(\tR\x04tool\x12\x17\n" +
+	"\x04tool\x18\x14 \x01(\tR\x04tool\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x15 \x01(\tR\trequestId\x12\x17\n" +
 	"\acall_id\x18\x1e \x01(\tR\x06callId\"\x9b\x05\n" +
 	"\x05Usage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x05R\vinputTokens\x12*\n" +

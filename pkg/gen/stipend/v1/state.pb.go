@@ -36,9 +36,11 @@ type LedgerState struct {
 	Receipts     map[string]*Receipt `protobuf:"bytes,6,rep,name=receipts,proto3" json:"receipts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ReceiptOrder []*Expiry           `protobuf:"bytes,7,rep,name=receipt_order,json=receiptOrder,proto3" json:"receipt_order,omitempty"`
 	// Tokens in what providers store for later requests, by tenant and id.
-	Stored        map[string]int32 `protobuf:"bytes,8,rep,name=stored,proto3" json:"stored,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	StoredOrder   []*Expiry        `protobuf:"bytes,9,rep,name=stored_order,json=storedOrder,proto3" json:"stored_order,omitempty"`
-	Currency      string           `protobuf:"bytes,10,opt,name=currency,proto3" json:"currency,omitempty"`
+	Stored      map[string]int32 `protobuf:"bytes,8,rep,name=stored,proto3" json:"stored,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	StoredOrder []*Expiry        `protobuf:"bytes,9,rep,name=stored_order,json=storedOrder,proto3" json:"stored_order,omitempty"`
+	Currency    string           `protobuf:"bytes,10,opt,name=currency,proto3" json:"currency,omitempty"`
+	// The ids of outside holds that are unresolved or have a receipt, by principal and request id.
+	Requests      map[string]string `protobuf:"bytes,11,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *LedgerState) GetCurrency() string {
 		return x.Currency
 	}
 	return ""
+}
+
+func (x *LedgerState) GetRequests() map[string]string {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
 }
 
 type Expiry struct {
@@ -353,7 +362,9 @@ type RunAccount struct {
 	// Sub-runs that are open.
 	Below map[string]bool `protobuf:"bytes,31,rep,name=below,proto3" json:"below,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The last hold of each attempt at a tool call, by the call's id and the attempt.
-	ToolHolds     map[string]string `protobuf:"bytes,32,rep,name=tool_holds,json=toolHolds,proto3" json:"tool_holds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ToolHolds map[string]string `protobuf:"bytes,32,rep,name=tool_holds,json=toolHolds,proto3" json:"tool_holds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How often exhausted has been set.
+	Refusals      int32 `protobuf:"varint,40,opt,name=refusals,proto3" json:"refusals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -556,6 +567,13 @@ func (x *RunAccount) GetToolHolds() map[string]string {
 	return nil
 }
 
+func (x *RunAccount) GetRefusals() int32 {
+	if x != nil {
+		return x.Refusals
+	}
+	return 0
+}
+
 type HoldState struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Hold      *Hold                  `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
@@ -741,6 +759,7 @@ type Receipt struct {
 	Held          int64                  `protobuf:"varint,2,opt,name=held,proto3" json:"held,omitempty"`
 	Cost          int64                  `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
 	Released      bool                   `protobuf:"varint,4,opt,name=released,proto3" json:"released,omitempty"`
+	RequestId     string                 `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +820,13 @@ func (x *Receipt) GetReleased() bool {
 		return x.Released
 	}
 	return false
+}
+
+func (x *Receipt) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 // RunLaneState holds the events of a lane's live runs.
@@ -1044,7 +1070,7 @@ type AccountState_Window struct {
 
 func (x *AccountState_Window) Reset() {
 	*x = AccountState_Window{}
-	mi := &file_stipend_v1_state_proto_msgTypes[17]
+	mi := &file_stipend_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1082,7 @@ func (x *AccountState_Window) String() string {
 func (*AccountState_Window) ProtoMessage() {}
 
 func (x *AccountState_Window) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[17]
+	mi := &file_stipend_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1137,7 @@ type RunAccount_Node struct {
 
 func (x *RunAccount_Node) Reset() {
 	*x = RunAccount_Node{}
-	mi := &file_stipend_v1_state_proto_msgTypes[19]
+	mi := &file_stipend_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1149,7 @@ func (x *RunAccount_Node) String() string {
 func (*RunAccount_Node) ProtoMessage() {}
 
 func (x *RunAccount_Node) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[19]
+	mi := &file_stipend_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1212,7 @@ var File_stipend_v1_state_proto protoreflect.FileDescriptor
 const file_stipend_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/state.proto\x12\n" +
-	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\x85\b\n" +
+	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\x85\t\n" +
 	"\vLedgerState\x12A\n" +
 	"\baccounts\x18\x01 \x03(\v2%.stipend.v1.LedgerState.AccountsEntryR\baccounts\x125\n" +
 	"\x04runs\x18\x02 \x03(\v2!.stipend.v1.LedgerState.RunsEntryR\x04runs\x128\n" +
@@ -1198,7 +1224,8 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x06stored\x18\b \x03(\v2#.stipend.v1.LedgerState.StoredEntryR\x06stored\x125\n" +
 	"\fstored_order\x18\t \x03(\v2\x12.stipend.v1.ExpiryR\vstoredOrder\x12\x1a\n" +
 	"\bcurrency\x18\n" +
-	" \x01(\tR\bcurrency\x1aU\n" +
+	" \x01(\tR\bcurrency\x12A\n" +
+	"\brequests\x18\v \x03(\v2%.stipend.v1.LedgerState.RequestsEntryR\brequests\x1aU\n" +
 	"\rAccountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05value\x18\x02 \x01(\v2\x18.stipend.v1.AccountStateR\x05value:\x028\x01\x1aO\n" +
@@ -1217,7 +1244,10 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x13.stipend.v1.ReceiptR\x05value:\x028\x01\x1a9\n" +
 	"\vStoredEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\".\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a;\n" +
+	"\rRequestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\".\n" +
 	"\x06Expiry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\"U\n" +
@@ -1235,7 +1265,7 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\abalance\x18\x03 \x01(\v2\x13.stipend.v1.BalanceR\abalance\x1a<\n" +
 	"\x0eSuspendedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\v\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc3\v\n" +
 	"\n" +
 	"RunAccount\x12-\n" +
 	"\x06opened\x18\x01 \x01(\v2\x15.stipend.v1.RunOpenedR\x06opened\x12\x18\n" +
@@ -1267,7 +1297,8 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x05above\x18\x1e \x03(\tR\x05above\x127\n" +
 	"\x05below\x18\x1f \x03(\v2!.stipend.v1.RunAccount.BelowEntryR\x05below\x12D\n" +
 	"\n" +
-	"tool_holds\x18  \x03(\v2%.stipend.v1.RunAccount.ToolHoldsEntryR\ttoolHolds\x1a\xe8\x02\n" +
+	"tool_holds\x18  \x03(\v2%.stipend.v1.RunAccount.ToolHoldsEntryR\ttoolHolds\x12\x1a\n" +
+	"\brefusals\x18( \x01(\x05R\brefusals\x1a\xe8\x02\n" +
 	"\x04Node\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x05R\x05calls\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\x05R\x05round\x12\x12\n" +
@@ -1310,12 +1341,14 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\tprincipal\x18\x03 \x01(\tR\tprincipal\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\fR\x06digest\x12\x18\n" +
 	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12\x12\n" +
-	"\x04left\x18\x06 \x01(\x03R\x04left\"k\n" +
+	"\x04left\x18\x06 \x01(\x03R\x04left\"\x8a\x01\n" +
 	"\aReceipt\x12\x1c\n" +
 	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12\x12\n" +
 	"\x04cost\x18\x03 \x01(\x03R\x04cost\x12\x1a\n" +
-	"\breleased\x18\x04 \x01(\bR\breleased\"9\n" +
+	"\breleased\x18\x04 \x01(\bR\breleased\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\"9\n" +
 	"\fRunLaneState\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.stipend.v1.EventR\x06events\"\x8d\x02\n" +
 	"\fControlState\x126\n" +
@@ -1364,7 +1397,7 @@ func file_stipend_v1_state_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_state_proto_rawDescData
 }
 
-var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_stipend_v1_state_proto_goTypes = []any{
 	(*LedgerState)(nil),         // 0: stipend.v1.LedgerState
 	(*Expiry)(nil),              // 1: stipend.v1.Expiry
@@ -1383,29 +1416,30 @@ var file_stipend_v1_state_proto_goTypes = []any{
 	nil,                         // 14: stipend.v1.LedgerState.JobsEntry
 	nil,                         // 15: stipend.v1.LedgerState.ReceiptsEntry
 	nil,                         // 16: stipend.v1.LedgerState.StoredEntry
-	(*AccountState_Window)(nil), // 17: stipend.v1.AccountState.Window
-	nil,                         // 18: stipend.v1.AccountState.SuspendedEntry
-	(*RunAccount_Node)(nil),     // 19: stipend.v1.RunAccount.Node
-	nil,                         // 20: stipend.v1.RunAccount.NodesEntry
-	nil,                         // 21: stipend.v1.RunAccount.AllowancesEntry
-	nil,                         // 22: stipend.v1.RunAccount.BelowEntry
-	nil,                         // 23: stipend.v1.RunAccount.ToolHoldsEntry
-	nil,                         // 24: stipend.v1.RunAccount.Node.ResultsEntry
-	nil,                         // 25: stipend.v1.RunAccount.Node.OpenEntry
-	nil,                         // 26: stipend.v1.ControlState.KeysEntry
-	nil,                         // 27: stipend.v1.ControlState.TenantsEntry
-	nil,                         // 28: stipend.v1.RunRecord.HoldsEntry
-	nil,                         // 29: stipend.v1.RunRecord.ResolvedEntry
-	(*Caps)(nil),                // 30: stipend.v1.Caps
-	(*RunOpened)(nil),           // 31: stipend.v1.RunOpened
-	(*Hold)(nil),                // 32: stipend.v1.Hold
-	(*Charge)(nil),              // 33: stipend.v1.Charge
-	(RunKind)(0),                // 34: stipend.v1.RunKind
-	(*Event)(nil),               // 35: stipend.v1.Event
-	(*Run)(nil),                 // 36: stipend.v1.Run
-	(*Result)(nil),              // 37: stipend.v1.Result
-	(*Key)(nil),                 // 38: stipend.v1.Key
-	(ApprovalState)(0),          // 39: stipend.v1.ApprovalState
+	nil,                         // 17: stipend.v1.LedgerState.RequestsEntry
+	(*AccountState_Window)(nil), // 18: stipend.v1.AccountState.Window
+	nil,                         // 19: stipend.v1.AccountState.SuspendedEntry
+	(*RunAccount_Node)(nil),     // 20: stipend.v1.RunAccount.Node
+	nil,                         // 21: stipend.v1.RunAccount.NodesEntry
+	nil,                         // 22: stipend.v1.RunAccount.AllowancesEntry
+	nil,                         // 23: stipend.v1.RunAccount.BelowEntry
+	nil,                         // 24: stipend.v1.RunAccount.ToolHoldsEntry
+	nil,                         // 25: stipend.v1.RunAccount.Node.ResultsEntry
+	nil,                         // 26: stipend.v1.RunAccount.Node.OpenEntry
+	nil,                         // 27: stipend.v1.ControlState.KeysEntry
+	nil,                         // 28: stipend.v1.ControlState.TenantsEntry
+	nil,                         // 29: stipend.v1.RunRecord.HoldsEntry
+	nil,                         // 30: stipend.v1.RunRecord.ResolvedEntry
+	(*Caps)(nil),                // 31: stipend.v1.Caps
+	(*RunOpened)(nil),           // 32: stipend.v1.RunOpened
+	(*Hold)(nil),                // 33: stipend.v1.Hold
+	(*Charge)(nil),              // 34: stipend.v1.Charge
+	(RunKind)(0),                // 35: stipend.v1.RunKind
+	(*Event)(nil),               // 36: stipend.v1.Event
+	(*Run)(nil),                 // 37: stipend.v1.Run
+	(*Result)(nil),              // 38: stipend.v1.Result
+	(*Key)(nil),                 // 39: stipend.v1.Key
+	(ApprovalState)(0),          // 40: stipend.v1.ApprovalState
 }
 var file_stipend_v1_state_proto_depIdxs = []int32{
 	11, // 0: stipend.v1.LedgerState.accounts:type_name -> stipend.v1.LedgerState.AccountsEntry
@@ -1417,44 +1451,45 @@ var file_stipend_v1_state_proto_depIdxs = []int32{
 	1,  // 6: stipend.v1.LedgerState.receipt_order:type_name -> stipend.v1.Expiry
 	16, // 7: stipend.v1.LedgerState.stored:type_name -> stipend.v1.LedgerState.StoredEntry
 	1,  // 8: stipend.v1.LedgerState.stored_order:type_name -> stipend.v1.Expiry
-	17, // 9: stipend.v1.AccountState.windows:type_name -> stipend.v1.AccountState.Window
-	30, // 10: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
-	18, // 11: stipend.v1.AccountState.suspended:type_name -> stipend.v1.AccountState.SuspendedEntry
-	31, // 12: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
-	2,  // 13: stipend.v1.RunAccount.balance:type_name -> stipend.v1.Balance
-	20, // 14: stipend.v1.RunAccount.nodes:type_name -> stipend.v1.RunAccount.NodesEntry
-	21, // 15: stipend.v1.RunAccount.allowances:type_name -> stipend.v1.RunAccount.AllowancesEntry
-	22, // 16: stipend.v1.RunAccount.below:type_name -> stipend.v1.RunAccount.BelowEntry
-	23, // 17: stipend.v1.RunAccount.tool_holds:type_name -> stipend.v1.RunAccount.ToolHoldsEntry
-	32, // 18: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
-	33, // 19: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
-	34, // 20: stipend.v1.Job.kind:type_name -> stipend.v1.RunKind
-	35, // 21: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
-	26, // 22: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
-	27, // 23: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
-	36, // 24: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
-	2,  // 25: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
-	28, // 26: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
-	32, // 27: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
-	29, // 28: stipend.v1.RunRecord.resolved:type_name -> stipend.v1.RunRecord.ResolvedEntry
-	3,  // 29: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
-	4,  // 30: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
-	5,  // 31: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
-	6,  // 32: stipend.v1.LedgerState.JobsEntry.value:type_name -> stipend.v1.Job
-	7,  // 33: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
-	2,  // 34: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
-	24, // 35: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
-	25, // 36: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
-	19, // 37: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
-	37, // 38: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
-	38, // 39: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
-	32, // 40: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
-	39, // 41: stipend.v1.RunRecord.ResolvedEntry.value:type_name -> stipend.v1.ApprovalState
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	17, // 9: stipend.v1.LedgerState.requests:type_name -> stipend.v1.LedgerState.RequestsEntry
+	18, // 10: stipend.v1.AccountState.windows:type_name -> stipend.v1.AccountState.Window
+	31, // 11: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
+	19, // 12: stipend.v1.AccountState.suspended:type_name -> stipend.v1.AccountState.SuspendedEntry
+	32, // 13: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
+	2,  // 14: stipend.v1.RunAccount.balance:type_name -> stipend.v1.Balance
+	21, // 15: stipend.v1.RunAccount.nodes:type_name -> stipend.v1.RunAccount.NodesEntry
+	22, // 16: stipend.v1.RunAccount.allowances:type_name -> stipend.v1.RunAccount.AllowancesEntry
+	23, // 17: stipend.v1.RunAccount.below:type_name -> stipend.v1.RunAccount.BelowEntry
+	24, // 18: stipend.v1.RunAccount.tool_holds:type_name -> stipend.v1.RunAccount.ToolHoldsEntry
+	33, // 19: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
+	34, // 20: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
+	35, // 21: stipend.v1.Job.kind:type_name -> stipend.v1.RunKind
+	36, // 22: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
+	27, // 23: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
+	28, // 24: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
+	37, // 25: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
+	2,  // 26: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
+	29, // 27: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
+	33, // 28: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
+	30, // 29: stipend.v1.RunRecord.resolved:type_name -> stipend.v1.RunRecord.ResolvedEntry
+	3,  // 30: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
+	4,  // 31: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
+	5,  // 32: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
+	6,  // 33: stipend.v1.LedgerState.JobsEntry.value:type_name -> stipend.v1.Job
+	7,  // 34: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
+	2,  // 35: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
+	25, // 36: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
+	26, // 37: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
+	20, // 38: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
+	38, // 39: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
+	39, // 40: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
+	33, // 41: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
+	40, // 42: stipend.v1.RunRecord.ResolvedEntry.value:type_name -> stipend.v1.ApprovalState
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_state_proto_init() }
@@ -1475,7 +1510,7 @@ func file_stipend_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_state_proto_rawDesc), len(file_stipend_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
