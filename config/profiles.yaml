@@ -69,3 +69,5 @@ profiles:
   ollama: {unsupported: [n, logit_bias]}
   llamacpp: {}
   vllm: {}
+  simulated:
+    also: {openai-responses: "", anthropic: ""}

@@ -31,13 +31,15 @@ type Attempt struct {
 	Carrier string
 	Tool    string
 	Timeout time.Duration
+	// RequestID, if set, is an outside spender's name for the request, which gets one hold however often it comes.
+	RequestID string
 	// Loose says that the carrier can tighten the input bounds, at some cost in time.
 	Loose bool
 	// Waited says that this attempt's wait is already in the journal.
 	Waited bool
 }
 
-// Outcome answers an attempt. Exactly one of Hold, Refusal, Result, Blocker and Recount is set.
+// Outcome answers an attempt. Exactly one of Hold, Refusal, Result, Repeats, Blocker and Recount is set.
 type Outcome struct {
 	Events []*pb.Event
 	Hold   *pb.Hold
@@ -51,6 +53,8 @@ type Outcome struct {
 	Result *pb.Result
 	// Halted comes with Result, if an overrun has halted the run.
 	Halted string
+	// Repeats is the id of the hold that the request already got.
+	Repeats string
 	// Blocker is the run or account whose open holds are in the way. Ask again when one of them closes.
 	Blocker string
 	// Recount asks for tight bounds, which would get the call more than the loose ones do.
@@ -68,6 +72,8 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 		return Outcome{Result: node.GetResults()[a.Turn]}, nil
 	case run == nil || run.GetSealed():
 		return Outcome{}, ErrClosed
+	case s.Requested(run.GetOpened().GetPrincipal(), a.RequestID) != "":
+		return Outcome{Repeats: s.Requested(run.GetOpened().GetPrincipal(), a.RequestID)}, nil
 	case node.GetOpen()[a.Turn] != "":
 		return Outcome{Blocker: a.RunID}, nil
 	}
@@ -118,6 +124,14 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 	}
 	d.events = append(d.events, above.openings()...)
 	return d.hold(now, offer, verdict, call.Hops), nil
+}
+
+// Requested returns the id of the hold that an outside spender's request got, or "".
+func (s *State) Requested(payer, requestID string) string {
+	if requestID == "" {
+		return ""
+	}
+	return s.data.GetRequests()[Scoped(payer, requestID)]
 }
 
 // usable keeps the first model of each tier that is not suspended.
@@ -239,7 +253,7 @@ func (d *decision) hold(now time.Time, offer *policy.Offer, v policy.Verdict, ho
 		Allowance: figure(d.standing.Allowance), Left: figure(d.standing.Left),
 		InputBound: int32(min(offer.InputTokens, math.MaxInt32)), MaxTokens: int32(v.MaxTokens), Tokens: offer.Tokens(v.MaxTokens),
 		InputRate: offer.InputRate.String(), OutputRate: offer.OutputRate.String(),
-		Hops: int32(hops), Deadline: timestamppb.New(now.Add(d.Timeout)), Carrier: d.Carrier, Tool: d.Tool,
+		Hops: int32(hops), Deadline: timestamppb.New(now.Add(d.Timeout)), Carrier: d.Carrier, Tool: d.Tool, RequestId: d.RequestID,
 	}
 	d.emit(&pb.Event{Kind: &pb.Event_Held{Held: hold}})
 	return Outcome{Events: d.events, Hold: hold, Worst: offer.Worst}

@@ -65,7 +65,7 @@ func (s *State) applyToRun(now int64, e *pb.Event) error {
 		}
 	case *pb.Event_Declined:
 		if Stopped(kind.Declined) {
-			run.Exhausted = kind.Declined.GetReason()
+			run.Exhausted, run.Refusals = kind.Declined.GetReason(), run.GetRefusals()+1
 		} else if kind.Declined.GetCause() == pb.Cause_CAUSE_UNBOUNDED {
 			run.Failure = kind.Declined.GetReason()
 		}
@@ -128,6 +128,9 @@ func (s *State) applyHeld(now int64, runID string, run *pb.RunAccount, h *pb.Hol
 	}
 	hold := &pb.HoldState{Hold: h, RunId: runID, Principal: run.GetOpened().GetPrincipal(), Amount: amount, Time: now}
 	s.data.Holds[h.GetId()] = hold
+	if h.GetRequestId() != "" {
+		s.data.Requests[Scoped(hold.GetPrincipal(), h.GetRequestId())] = h.GetId()
+	}
 	s.post(hold, 0, 0, amount)
 	run.Calls++
 	run.OpenHolds++
@@ -172,7 +175,7 @@ func (s *State) applyCharged(now int64, e *pb.Event, charged *pb.Charged) error 
 		run.Failure = charge.GetNote()
 	}
 	if charge.GetOverrun() {
-		run.Halted, run.Exhausted = true, OverrunReason(charge)
+		run.Halted, run.Exhausted, run.Refusals = true, OverrunReason(charge), run.GetRefusals()+1
 	}
 	if node := run.GetNodes()[charge.GetNodeId()]; node != nil {
 		if node.GetRound() != run.GetRound() {
@@ -248,8 +251,8 @@ func (s *State) post(hold *pb.HoldState, spent, unconfirmed, held int64) {
 func (s *State) resolve(now int64, hold *pb.HoldState, receipt *pb.Receipt) {
 	id := hold.GetHold().GetId()
 	delete(s.data.Holds, id)
-	if hold.GetHold().GetCarrier() == "" {
-		receipt.Principal, receipt.Held = hold.GetPrincipal(), hold.GetAmount()
+	if Outside(hold.GetHold()) {
+		receipt.Principal, receipt.Held, receipt.RequestId = hold.GetPrincipal(), hold.GetAmount(), hold.GetHold().GetRequestId()
 		s.data.Receipts[id] = receipt
 		s.data.ReceiptOrder = append(s.data.ReceiptOrder, &pb.Expiry{Key: id, Time: now + int64(ReceiptWindow)})
 	}
@@ -273,7 +276,11 @@ func (s *State) forget(now int64) {
 			delete(s.data.Jobs, key)
 		}
 	})
-	expire(&s.data.ReceiptOrder, now, func(key string) { delete(s.data.Receipts, key) })
+	expire(&s.data.ReceiptOrder, now, func(key string) {
+		receipt := s.data.GetReceipts()[key]
+		delete(s.data.Requests, Scoped(receipt.GetPrincipal(), receipt.GetRequestId()))
+		delete(s.data.Receipts, key)
+	})
 	expire(&s.data.StoredOrder, now, func(key string) { delete(s.data.Stored, key) })
 }
 

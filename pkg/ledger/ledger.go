@@ -60,6 +60,7 @@ func New() *State {
 		Jobs:     map[string]*pb.Job{},
 		Receipts: map[string]*pb.Receipt{},
 		Stored:   map[string]int32{},
+		Requests: map[string]string{},
 	}}
 }
 
@@ -77,8 +78,8 @@ func (s *State) View() *pb.LedgerState { return s.data }
 // HoldID names a run's nth attempt.
 func HoldID(runID string, attempt int32) string { return runID + "." + strconv.Itoa(int(attempt)) }
 
-// Scoped makes a name that a caller chose unique among tenants.
-func Scoped(tenant, name string) string { return tenant + "/" + name }
+// Scoped makes a name that a caller chose unique among tenants, or among full principals.
+func Scoped(owner, name string) string { return owner + "/" + name }
 
 // RunOf returns the run that a hold belongs to.
 func RunOf(holdID string) string {

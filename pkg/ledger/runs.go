@@ -8,6 +8,9 @@ import (
 	"github.com/stipend-run/stipend/pkg/money"
 )
 
+// runKeyIdle is how long a run key outlives its last call. A person may leave an agent open overnight.
+const runKeyIdle = 24 * time.Hour
+
 // Open opens a run's account. If the job key already has a run, it returns that
 // run's id instead. An external job whose run has closed goes on in a new run,
 // with only the money that the earlier one left. The event takes over opened.
@@ -27,6 +30,11 @@ func (s *State) Open(now time.Time, runID string, opened *pb.RunOpened) (string,
 		opened.JobExpires = timestamp(job.GetExpires())
 	}
 	return runID, []*pb.Event{{Tenant: tenant, RunId: runID, Kind: &pb.Event_RunOpened{RunOpened: opened}}}, nil
+}
+
+// ChangeKey issues or withdraws a key of an open run.
+func (s *State) ChangeKey(runID string, change *pb.RunKeyChanged) []*pb.Event {
+	return []*pb.Event{{Tenant: tenantOf(s.data.GetRuns()[runID].GetOpened().GetPrincipal()), RunId: runID, Kind: &pb.Event_RunKeyChanged{RunKeyChanged: change}}}
 }
 
 // Ending says why a run is being closed.
@@ -84,9 +92,14 @@ func closed(runID string, run *pb.RunAccount, abandoned bool) []*pb.Event {
 // Idle lists the external runs that have had no call for as long as they allow.
 func (s *State) Idle(now time.Time) (runIDs []string) {
 	for id, run := range s.data.GetRuns() {
-		opened := run.GetOpened()
-		if opened.GetKind() == pb.RunKind_RUN_KIND_EXTERNAL && run.GetOpenHolds() == 0 &&
-			now.Sub(time.Unix(0, run.GetActive())) >= opened.GetIdle().AsDuration() {
+		if run.GetOpened().GetKind() != pb.RunKind_RUN_KIND_EXTERNAL || run.GetOpenHolds() > 0 {
+			continue
+		}
+		idle := run.GetOpened().GetIdle().AsDuration()
+		if len(run.GetKeys()) > 0 {
+			idle = max(idle, runKeyIdle)
+		}
+		if now.Sub(time.Unix(0, run.GetActive())) >= idle {
 			runIDs = append(runIDs, id)
 		}
 	}

@@ -65,6 +65,9 @@ func (s *State) Release(released *pb.Released) ([]*pb.Event, error) {
 	return []*pb.Event{{Tenant: tenantOf(hold.GetPrincipal()), RunId: hold.GetRunId(), Kind: &pb.Event_Released{Released: released}}}, nil
 }
 
+// Outside reports whether a hold is an outside spender's, and so one that it may close.
+func Outside(h *pb.Hold) bool { return h != nil && h.GetCarrier() == "" && h.GetNodeId() == "" }
+
 // OpenHolds lists the open holds that match, in the order of their ids.
 func (s *State) OpenHolds(match func(*pb.Hold) bool) (ids []string) {
 	for id, hold := range s.data.GetHolds() {

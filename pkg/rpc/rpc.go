@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime/debug"
+	"unicode/utf8"
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
@@ -92,8 +93,8 @@ func PageSize(requested int32, byDefault int) (int, error) {
 // CheckJobKey limits a job key, which is kept in memory for its window.
 func CheckJobKey(key string) error {
 	const most = 256
-	if len(key) > most {
-		return Invalid("a job key has at most %d bytes", most)
+	if len(key) > most || !utf8.ValidString(key) {
+		return Invalid("a job key is UTF-8 text of at most %d bytes", most)
 	}
 	return nil
 }

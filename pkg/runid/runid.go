@@ -18,9 +18,6 @@ func New(lane int) string { return "r" + strconv.Itoa(lane) + "-" + unique() }
 // External returns the id of a run that only the ledger has.
 func External() string { return "x-" + unique() }
 
-// Derived returns the id of an external run from a digest of at least 15 bytes, for a request that may be repeated.
-func Derived(digest []byte) string { return "h-" + encoding.EncodeToString(digest[:15]) }
-
 // unique is 48 bits of time and 72 random ones.
 func unique() string {
 	var id [17]byte

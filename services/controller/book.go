@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -18,7 +19,7 @@ type book struct {
 	queues
 	// draining is closed when waiting calls are to give up.
 	draining <-chan struct{}
-	// closing signals, by run, that it has closed.
+	// closing signals, by the id of a run or a hold, that it has closed.
 	closing map[string]chan struct{}
 }
 
@@ -69,6 +70,7 @@ func (b *book) unconfirm(tx *journal.Tx, holdID, why string) {
 func (b *book) closeHold(tx *journal.Tx, holdID string, events []*pb.Event, last bool) {
 	runID, blockers := ledger.RunOf(holdID), b.state.Blockers(holdID)
 	tx.Emit(events...)
+	b.signal(holdID)
 	if last && b.run(runID).GetOpened().GetSingle() {
 		b.closeRun(tx, runID, ledger.Done)
 	} else {
@@ -88,34 +90,61 @@ func (b *book) closeRun(tx *journal.Tx, runID string, why ledger.Ending) {
 
 func (b *book) finish(tx *journal.Tx, runID string) {
 	tx.Emit(b.state.Finish(runID)...)
-	if closed := b.closing[runID]; closed != nil && b.run(runID) == nil {
-		close(closed)
-		delete(b.closing, runID)
+	if b.run(runID) == nil {
+		b.signal(runID)
 	}
+}
+
+// closed returns a channel that is closed with an open run or hold.
+func (b *book) closed(id string) chan struct{} {
+	if b.closing[id] == nil {
+		b.closing[id] = make(chan struct{})
+	}
+	return b.closing[id]
+}
+
+func (b *book) signal(id string) {
+	if closed := b.closing[id]; closed != nil {
+		close(closed)
+		delete(b.closing, id)
+	}
+}
+
+// awaitClosed waits for channels from [book.closed], and then for the commit.
+func (b *book) awaitClosed(ctx context.Context, signals []chan struct{}) error {
+	for _, closed := range signals {
+		select {
+		case <-closed:
+		case <-b.lane.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return b.sync(ctx)
 }
 
 // close closes a run durably. With wait, it returns only when the run has no open hold.
 func (b *book) close(ctx context.Context, runID string, why ledger.Ending, wait bool) error {
-	var closed chan struct{}
+	var signals []chan struct{}
 	err := b.lane.Commit(ctx, func(tx *journal.Tx) error {
 		if b.closeRun(tx, runID, why); wait && b.run(runID) != nil {
-			if closed = b.closing[runID]; closed == nil {
-				closed = make(chan struct{})
-				b.closing[runID] = closed
-			}
+			signals = append(signals, b.closed(runID))
 		}
 		return nil
 	})
-	if err != nil || closed == nil {
+	if err != nil || signals == nil {
 		return err
 	}
-	select {
-	case <-closed:
-	case <-b.lane.Done():
-	case <-ctx.Done():
-		return ctx.Err()
+	return b.awaitClosed(ctx, signals)
+}
+
+// answer runs fn, and returns its error only once what it saw is on disk, since an error tells something too.
+func (b *book) answer(ctx context.Context, fn func(*journal.Tx) error) error {
+	ticket, err := b.lane.Update(fn)
+	if ticket == nil {
+		return err
 	}
-	return b.sync(ctx)
+	return cmp.Or(ticket.Wait(ctx), err)
 }
 
 // sync waits until everything decided so far is on disk.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -117,6 +118,9 @@ func (c *control) verify(secret string) (auth.Identity, error) {
 func (c *Controller) Verify(secret string) (auth.Identity, error) {
 	if secret == "" {
 		return auth.Identity{}, connect.NewError(connect.CodeUnauthenticated, "no key: send the header Authorization: Bearer KEY")
+	}
+	if strings.HasPrefix(secret, runKeyPrefix) {
+		return c.verifyRunKey(secret)
 	}
 	return c.control.verify(secret)
 }

@@ -2,7 +2,8 @@
 // every billable call: admitted, held on disk, sent, and then settled.
 //
 // A call is carried (carry.go) between a hold and its close, which are decided
-// in the tenant's book (book.go). Runs' own calls come in through calls.go.
+// in the tenant's book (book.go). Runs' own calls come in through calls.go, and
+// other programs' through gateway.go and holds.go.
 package controller
 
 import (
@@ -20,6 +21,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 )
@@ -99,6 +101,9 @@ func (c *Controller) RegisterInternal(server *connect.Server) {
 // RegisterPublic serves what users call.
 func (c *Controller) RegisterPublic(server *connect.Server) {
 	stipendv1connect.RegisterKeyServiceHandler(server, keyService{c.control})
+	stipendv1connect.RegisterAccountServiceHandler(server, accountService{c})
+	stipendv1connect.RegisterHoldServiceHandler(server, holdService{c})
+	stipendv1connect.RegisterJobServiceHandler(server, jobService{c})
 }
 
 // Lanes lists the lanes that the controller cannot work without.
@@ -117,6 +122,24 @@ func (c *Controller) book(ctx context.Context, tenant string) (*book, error) {
 		return nil, err
 	}
 	return c.books[lane], nil
+}
+
+// search shows fn each book that has accounts within a scope, until it fails.
+func (c *Controller) search(ctx context.Context, scope principal.Path, fn func(*journal.Tx, *book) error) error {
+	books := c.books
+	if scope != "" {
+		b, err := c.book(ctx, scope.Tenant())
+		if err != nil {
+			return err
+		}
+		books = []*book{b}
+	}
+	for _, b := range books {
+		if err := b.answer(ctx, func(tx *journal.Tx) error { return fn(tx, b) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // begin counts a call as in flight, unless the controller is draining. The caller ends it with c.carrying.Done.

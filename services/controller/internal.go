@@ -29,8 +29,8 @@ func opening(cfg *config.Config, kind pb.RunKind, payer principal.Path, budget, 
 	ceiling := cfg.Budgets.DefaultBudget
 	if budget != "" {
 		var err error
-		if ceiling, err = money.Parse(budget); err != nil {
-			return nil, rpc.Invalid("budget: %v", err)
+		if ceiling, err = amountOf("budget", budget); err != nil {
+			return nil, err
 		}
 	}
 	opened := &pb.RunOpened{

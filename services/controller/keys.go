@@ -17,9 +17,6 @@ import (
 	"github.com/stipend-run/stipend/pkg/rpc"
 )
 
-// maxLabelBytes limits names, reasons and other short text that callers attach.
-const maxLabelBytes = 1024
-
 type keyService struct{ *control }
 
 func (s keyService) CreateKey(ctx context.Context, req *pb.CreateKeyRequest) (*pb.CreateKeyResponse, error) {
@@ -46,8 +43,8 @@ func (s keyService) CreateKey(ctx context.Context, req *pb.CreateKeyRequest) (*p
 	if ttl := req.GetTtl(); ttl != nil && ttl.AsDuration() <= 0 {
 		return nil, rpc.Invalid("ttl is not above zero")
 	}
-	if len(req.GetName()) > maxLabelBytes {
-		return nil, rpc.Invalid("a key's name has at most %d bytes", maxLabelBytes)
+	if err := checkLabel("name", req.GetName()); err != nil {
+		return nil, err
 	}
 
 	secret := auth.NewSecret()

@@ -99,7 +99,7 @@ func (b *book) wakeRun(tx *journal.Tx, runID string) {
 }
 
 // admit returns a committed decision on an attempt, waiting behind open holds if it must.
-// First, if set, runs in the same transaction beforehand. After an error, the attempt holds nothing.
+// First, if set, runs in the same transaction beforehand. After an error, an attempt without a request id holds nothing.
 func (b *book) admit(ctx context.Context, attempt *ledger.Attempt, first func(*journal.Tx) error) (ledger.Outcome, error) {
 	w, patience := &waiter{attempt: attempt}, b.config.Load().Budgets.MaxWait
 	var decided chan struct{}
@@ -127,7 +127,8 @@ func (b *book) admit(ctx context.Context, attempt *ledger.Attempt, first func(*j
 	if w.err != nil || w.outcome.Recount {
 		return w.outcome, w.err
 	}
-	if err = errors.Join(ticket.Wait(ctx), ctx.Err()); err != nil && w.outcome.Hold != nil {
+	// A repeat of a named request may already have been told of its hold.
+	if err = errors.Join(ticket.Wait(ctx), ctx.Err()); err != nil && w.outcome.Hold != nil && attempt.RequestID == "" {
 		b.release(w.outcome.Hold, "the caller left before the call was sent")
 	}
 	return w.outcome, err

@@ -59,6 +59,8 @@ type Exchange struct {
 	Billable bool
 	// Failure says what went wrong, if anything. It holds no key.
 	Failure string
+	// TimedOut says that the failure was the context's deadline.
+	TimedOut bool
 }
 
 // Listener hears a reply as it arrives. Either part may be nil.
@@ -87,7 +89,7 @@ func (c *Client) Send(ctx context.Context, r *Request, t Terms, listener Listene
 		err = errors.New(x.Reply.Error)
 	}
 	if ctx.Err() != nil && err != nil {
-		err = context.Cause(ctx)
+		err, x.TimedOut = context.Cause(ctx), errors.Is(ctx.Err(), context.DeadlineExceeded)
 	}
 	if err != nil {
 		x.Failure = clip(c.redact(provider, fmt.Sprintf("%s: %v", t.Model.Name, err)), 1000)

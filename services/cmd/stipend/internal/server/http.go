@@ -36,6 +36,7 @@ func (s *Server) routes() http.Handler {
 
 	mux := http.NewServeMux()
 	connecthttp.Mount(mux, public, rpc.MountOptions()...)
+	s.controller.RegisterGateway(mux)
 	mux.Handle(grpchealth.NewHandler(health{s}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {

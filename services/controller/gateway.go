@@ -1,0 +1,232 @@
+package controller
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"connectrpc.com/connect/v2"
+
+	"github.com/stipend-run/stipend/pkg/config"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/ledger"
+	"github.com/stipend-run/stipend/pkg/policy"
+	"github.com/stipend-run/stipend/pkg/rpc"
+	"github.com/stipend-run/stipend/services/controller/internal/compat"
+	"github.com/stipend-run/stipend/services/controller/internal/provider"
+)
+
+// maxTraceparent is above the 55 bytes of today's version.
+const maxTraceparent = 128
+
+// passage is one request on the compatible endpoints, from a caller with a good key.
+type passage struct {
+	*tab
+	out  *compat.Writer
+	in   *http.Request
+	kind string
+}
+
+// RegisterGateway serves OpenAI's and Anthropic's APIs under /v1/.
+func (c *Controller) RegisterGateway(mux *http.ServeMux) {
+	mux.Handle("POST /v1/chat/completions", c.gate(config.Chat, (*passage).call))
+	mux.Handle("POST /v1/responses", c.gate(config.Responses, (*passage).call))
+	mux.Handle("POST /v1/embeddings", c.gate(config.Embeddings, (*passage).call))
+	mux.Handle("POST /v1/messages", c.gate(config.Anthropic, (*passage).call))
+	mux.Handle("POST /v1/messages/count_tokens", c.gate(config.Anthropic, (*passage).countTokens))
+	mux.Handle("GET /v1/models", c.gate("", (*passage).models))
+	mux.Handle("GET /v1/models/{id...}", c.gate("", (*passage).models))
+	mux.Handle("/v1/", c.gate("", (*passage).unserved))
+}
+
+// gate checks the key and the terms, and reports every error in the caller's API, which may be "" for either.
+func (c *Controller) gate(api string, serve func(*passage) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		p := &passage{out: &compat.Writer{ResponseWriter: w, API: api}, in: r}
+		if api == "" && r.Header.Get("Anthropic-Version") != "" {
+			p.out.API = config.Anthropic
+		}
+		err := p.enter(c)
+		if err == nil {
+			err = serve(p)
+		}
+		if err != nil {
+			p.out.Fail(c.httpError(r.Context(), err))
+		}
+	}
+}
+
+func (p *passage) enter(c *Controller) error {
+	if p.in.Header.Get("Upgrade") == "websocket" { // on this status, Codex falls back to HTTP at once
+		return &compat.Error{Status: http.StatusUpgradeRequired, Message: "WebSocket is not served: use HTTP"}
+	}
+	caller, err := c.Verify(compat.Key(p.in.Header))
+	if err != nil {
+		return err
+	}
+	terms, err := compat.ReadTerms(p.in.Header)
+	if err != nil {
+		return rpc.Invalid("%v", err)
+	}
+	if p.tab, err = c.tab(p.in.Context(), caller, terms.Principal, terms.Budget, terms.JobKey); err != nil {
+		return err
+	}
+	p.forOneCall(terms.Budget)
+	if parent := p.in.Header.Get("Traceparent"); p.opened != nil && len(parent) <= maxTraceparent {
+		p.opened.Traceparent = parent
+	}
+	if p.kind = terms.Kind; p.config.Simulated {
+		p.out.Header().Set("Stipend-Simulated", "true")
+	}
+	return checkKind(p.kind)
+}
+
+func (p *passage) read() (*provider.Request, error) {
+	body, err := compat.ReadBody(p.out.ResponseWriter, p.in)
+	if err != nil {
+		return nil, err
+	}
+	request, err := provider.Parse(p.out.API, body)
+	if err != nil {
+		return nil, rpc.Invalid("%v", err)
+	} else if request.Model == "" {
+		return nil, rpc.Invalid("give a model: a tier, a provider/model, or a name that one provider serves")
+	}
+	request.Header, request.Query = compat.Forwarded(p.in)
+	return request, nil
+}
+
+// call carries the caller's request. Retries are the caller's own, each with its hold; only a tier fails over here.
+func (p *passage) call() error {
+	request, err := p.read()
+	if err != nil {
+		return err
+	}
+	call := &call{config: p.config, book: p.book, attempt: ledger.Attempt{Call: policy.Call{Kind: p.kind, External: true}}}
+	if err := call.routeOutside(request); err != nil {
+		call.routes, call.attempt.Unbounded = nil, err.Error()
+	}
+	if call.stored, err = p.stored(request.StoredIDs()); err != nil {
+		return err
+	}
+	header := p.out.Header()
+	call.open = func(tx *journal.Tx) error {
+		err := p.open(tx)
+		call.attempt.RunID = p.runID
+		return err
+	}
+	call.held = func(hold *pb.Hold) {
+		header["Stipend-Run-Id"], header["Stipend-Model"] = []string{p.runID}, []string{hold.GetModel()}
+		if hold.GetMaxTokens() > 0 {
+			header["Stipend-Max-Tokens"] = []string{strconv.Itoa(int(hold.GetMaxTokens()))}
+		}
+	}
+	call.listener.Relay = func(x *provider.Exchange, data []byte) {
+		p.out.Begin(x.Status, x.Header)
+		p.out.Stream(data)
+	}
+
+	ctx := p.in.Context()
+	done, err := p.carry(ctx, call)
+	for err == nil && done.again {
+		done, err = p.carry(ctx, call)
+	}
+	if done.exchange == nil {
+		if err = cmp.Or(err, p.unheld(context.WithoutCancel(ctx))); err == nil {
+			header["Stipend-Run-Id"], err = []string{p.runID}, p.refused(done.Outcome)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	header["Stipend-Cost"], header["Stipend-Remaining"] = []string{cmp.Or(done.charge.GetCost(), "0")}, []string{done.remaining.String()}
+	return p.pass(done.exchange)
+}
+
+// stored looks up the sizes of the provider's stored context that passed through here for this tenant.
+func (p *passage) stored(ids []string) (sizes map[string]int64, err error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	sizes = make(map[string]int64, len(ids))
+	_, err = p.book.lane.Update(func(*journal.Tx) error {
+		for _, id := range ids {
+			if tokens, ok := p.book.state.View().GetStored()[ledger.Scoped(p.payer.Tenant(), id)]; ok {
+				sizes[id] = int64(tokens)
+			}
+		}
+		return nil
+	})
+	return sizes, err
+}
+
+// pass sends what is left of the provider's reply, or says why there is none.
+func (p *passage) pass(x *provider.Exchange) error {
+	broken := x.Failure != "" && x.Reply.Error == "" && x.Status < 400
+	switch {
+	case x.Streaming && broken:
+		p.out.Stream(x.Body[:bytes.LastIndexByte(x.Body, '\n')+1])
+	case x.Streaming:
+		_, _ = p.out.Write(x.Body)
+		return nil
+	case x.Status == http.StatusUnauthorized:
+		// The caller's key is good, and the provider's words may quote part of the server's.
+		return &compat.Error{Status: http.StatusBadGateway, Message: "the provider refused the server's key for it: check that key in the server's environment"}
+	case !broken:
+		p.out.Whole(x.Status, x.Header, x.Body)
+		return nil
+	}
+	if x.TimedOut {
+		return &compat.Error{Status: http.StatusGatewayTimeout, Message: x.Failure, Retryable: true}
+	}
+	return &compat.Error{Status: http.StatusBadGateway, Message: x.Failure, Retryable: x.Status < 300}
+}
+
+// countTokens is free at the provider, so it takes no hold.
+func (p *passage) countTokens() error {
+	request, err := p.read()
+	if err != nil {
+		return err
+	}
+	call := &call{config: p.config}
+	if err := call.routeOutside(request); err != nil {
+		return rpc.Invalid("%v", err)
+	}
+	if _, err := p.book.lane.Update(func(tx *journal.Tx) error { return p.rates.take(tx.Now, p.book, p.payer) }); err != nil {
+		return err
+	}
+	return p.pass(p.providers.CountTokens(p.in.Context(), request, call.routes[0].model))
+}
+
+func (p *passage) unserved() error {
+	return &compat.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("%s %.200s is not served, because it cannot be metered. The endpoints are POST "+
+		"/v1/chat/completions, /v1/responses, /v1/embeddings, /v1/messages and /v1/messages/count_tokens, and GET /v1/models; "+
+		"OpenAI's clients want a base URL with /v1, and Anthropic's one without", p.in.Method, p.in.URL.Path)}
+}
+
+var statuses = map[connect.Code]int{
+	connect.CodeInvalidArgument: http.StatusBadRequest, connect.CodeUnauthenticated: http.StatusUnauthorized, connect.CodePermissionDenied: http.StatusForbidden,
+	connect.CodeResourceExhausted: http.StatusPaymentRequired, connect.CodeAlreadyExists: http.StatusConflict, connect.CodeUnavailable: http.StatusServiceUnavailable,
+}
+
+func (c *Controller) httpError(ctx context.Context, err error) *compat.Error {
+	if shaped, ok := errors.AsType[*compat.Error](err); ok {
+		return shaped
+	}
+	switch {
+	case errors.Is(err, errWaitedTooLong):
+		return &compat.Error{Status: http.StatusTooManyRequests, Message: errWaitedTooLong.Error(), Retryable: true, RetryAfter: 1}
+	case errors.Is(err, ledger.ErrClosed):
+		return &compat.Error{Status: http.StatusPaymentRequired, Message: "the run has been canceled, or has ended"}
+	}
+	public := rpc.Coded(ctx, err, c.log)
+	if tooFast, ok := errors.AsType[*tooFastError](err); ok {
+		return &compat.Error{Status: http.StatusTooManyRequests, Message: public.Message(), Retryable: true, RetryAfter: tooFast.seconds()}
+	}
+	return &compat.Error{Status: cmp.Or(statuses[public.Code()], http.StatusInternalServerError), Message: public.Message(), Retryable: public.Code() == connect.CodeUnavailable}
+}
