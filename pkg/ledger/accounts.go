@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stipend-run/stipend/pkg/calendar"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/principal"
@@ -124,16 +125,10 @@ func (s *State) Windows(now time.Time, rules *Rules, account principal.Path) (wi
 
 func bounds(now time.Time, period int) (start, end time.Time) {
 	year, mon, date := now.Date()
-	midnight := func(mon time.Month, date int) time.Time {
-		t := time.Date(year, mon, date, 0, 0, 0, 0, now.Location())
-		if t.Hour() > 12 { // the clocks skipped this midnight
-			_, t = t.ZoneBounds()
-		}
-		return t
-	}
+	midnight := func(mon time.Month, date int) time.Time { return calendar.Midnight(year, mon, date, now.Location()) }
 	switch period {
 	case week:
-		monday := date - (int(now.Weekday())+6)%7
+		monday := calendar.Monday(now)
 		return midnight(mon, monday), midnight(mon, monday+7)
 	case month:
 		return midnight(mon, 1), midnight(mon+1, 1)

@@ -12,9 +12,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -25,6 +29,8 @@ const (
 	flushEvery = time.Second
 	// flushEvents bounds memory while a projection is being rebuilt.
 	flushEvents = 200_000
+	// retryEvery is how often a JetStream that has gone away is asked again.
+	retryEvery = 100 * time.Millisecond
 	// patience is how long a read waits for the projection to catch up.
 	patience = 5 * time.Second
 )
@@ -42,6 +48,9 @@ type Folder interface {
 
 // Changes are a folder's writes.
 type Changes struct {
+	// Send, if set, runs first, outside the lock, and may take as long as the projection runs.
+	// The position is stored only after it, so what it sends arrives at least once.
+	Send func(context.Context) error
 	// Write runs outside the lock, in the transaction that stores the position.
 	Write func(*sql.Tx) error
 	// Stored, if set, runs under the lock once that has committed.
@@ -54,15 +63,18 @@ type Projection struct {
 	DB *sql.DB
 	// Mutex guards the folder.
 	sync.Mutex
+	// MostUnsaved is how many events may be folded and not stored. It may be lowered before [Projection.Run].
+	MostUnsaved int
 
+	name     string
 	journal  *journal.Journal
 	folder   Folder
 	position uint64
 	unsaved  int
 	advanced chan struct{} // nil while nobody waits
 
-	flushing sync.Mutex // guards saved and broken
-	saved    uint64
+	flushing sync.Mutex // guards broken, and changes of saved
+	saved    atomic.Uint64
 	broken   error
 }
 
@@ -82,11 +94,18 @@ func Open(ctx context.Context, j *journal.Journal, path, schema string, folder F
 	if err != nil {
 		return nil, fmt.Errorf("query store %s: %w", path, err)
 	}
-	return &Projection{DB: db, journal: j, folder: folder, position: position, saved: position}, nil
+	name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+	p := &Projection{DB: db, MostUnsaved: flushEvents, name: name, journal: j, folder: folder, position: position}
+	p.saved.Store(position)
+	return p, nil
 }
 
 // Run follows the journal until the context ends, and then closes the store.
 func (p *Projection) Run(ctx context.Context) error {
+	stopReporting, err := p.reportLag()
+	if err != nil {
+		return errors.Join(err, p.DB.Close())
+	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return p.follow(running) })
 	group.Go(func() error {
@@ -101,9 +120,12 @@ func (p *Projection) Run(ctx context.Context) error {
 			}
 		}
 	})
-	err := group.Wait()
-	if ctx.Err() != nil {
-		err = p.flush(ctx)
+	// One that has failed goes on reporting its lag, which is how it is noticed.
+	if err = group.Wait(); ctx.Err() != nil {
+		if err = p.flush(ctx); errors.Is(err, ctx.Err()) { // what was not sent is sent after the next start
+			err = nil
+		}
+		err = errors.Join(err, stopReporting())
 	}
 	return errors.Join(err, p.DB.Close())
 }
@@ -125,7 +147,7 @@ func (p *Projection) follow(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(retryEvery):
 		}
 	}
 }
@@ -142,7 +164,7 @@ func (p *Projection) fold(sequence uint64, events []*pb.Event) (full bool, err e
 		close(p.advanced)
 		p.advanced = nil
 	}
-	return p.unsaved > flushEvents, nil
+	return p.unsaved > p.MostUnsaved, nil
 }
 
 // Position is the last commit that has been folded.
@@ -156,7 +178,7 @@ func (p *Projection) Position() uint64 {
 func (p *Projection) Sync(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	last, err := p.journal.Last(bounded)
+	last, err := backoff.Retry(bounded, func() (uint64, error) { return p.journal.Last(bounded) }, backoff.WithBackOff(backoff.NewConstantBackOff(retryEvery)))
 	if err != nil {
 		return errors.Join(ErrBehind, ctx.Err())
 	}
@@ -193,20 +215,23 @@ func (p *Projection) flush(ctx context.Context) error {
 	defer p.flushing.Unlock()
 	p.Lock()
 	position := p.position
-	if position == p.saved || p.broken != nil {
+	if position == p.saved.Load() || p.broken != nil {
 		p.Unlock()
 		return p.broken
 	}
 	changes, err := p.folder.Drain()
 	p.unsaved = 0
 	p.Unlock()
+	if err == nil && changes.Send != nil {
+		err = changes.Send(ctx)
+	}
 	if err == nil {
 		err = store(context.WithoutCancel(ctx), p.DB, position, changes.Write)
 	}
 	if p.broken = err; err != nil {
 		return err
 	}
-	p.saved = position
+	p.saved.Store(position)
 	if changes.Stored != nil {
 		p.Lock()
 		defer p.Unlock()

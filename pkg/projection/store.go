@@ -91,3 +91,26 @@ func Insert(tx *sql.Tx, into string, rows [][]any) error {
 	}
 	return nil
 }
+
+// Querier is a database or a transaction.
+type Querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// Each scans each row of a query into columns, and calls fn, until that fails.
+func Each(ctx context.Context, from Querier, query string, args, columns []any, fn func() error) error {
+	rows, err := from.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(columns...); err != nil {
+			return err
+		}
+		if err := fn(); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

@@ -4,6 +4,7 @@ package show
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,6 +17,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/stipend-run/stipend/pkg/enum"
 )
 
 // Text drops control characters, but for new lines and tabs.
@@ -40,15 +43,7 @@ func Short(text string, width int) string {
 }
 
 // Word gives an enum's value without its prefix, in lower case, and "-" for none.
-func Word(value protoreflect.Enum) string {
-	values := value.Descriptor().Values()
-	known := values.ByNumber(value.Number())
-	if known == nil || value.Number() == 0 {
-		return "-"
-	}
-	prefix := strings.TrimSuffix(string(values.Get(0).Name()), "UNSPECIFIED")
-	return strings.ToLower(strings.TrimPrefix(string(known.Name()), prefix))
-}
+func Word(value protoreflect.Enum) string { return cmp.Or(enum.Word(value), "-") }
 
 // Time gives a moment in local time, and "-" for none.
 func Time(t *timestamppb.Timestamp) string {
