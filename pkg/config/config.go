@@ -22,6 +22,7 @@ type Config struct {
 	Pricing   Pricing
 	Providers map[string]*Provider
 	Ladder    Ladder
+	Alerts    Alerts
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog
 	// Rules are what the ledger needs of all this.

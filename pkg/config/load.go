@@ -16,7 +16,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "alerts"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -49,6 +49,7 @@ func Load(dir string, getenv func(string) string) (*Config, error) {
 	l.list()
 	l.budgets()
 	l.runtime()
+	l.alerts()
 	before := len(l.faults)
 	l.pricing()
 	l.providers()

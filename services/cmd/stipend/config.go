@@ -83,7 +83,7 @@ func writeStarter(dir string) error {
 		if err != nil {
 			return err
 		}
-		if name != "budgets" && name != "runtime" {
+		if name != "budgets" && name != "runtime" && name != "alerts" {
 			content = append([]byte("# These are the defaults. Remove the # before what you change.\n\n"), settingLine.ReplaceAll(content, []byte("# $1"))...)
 		}
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644) //nolint:gosec // it holds no secret

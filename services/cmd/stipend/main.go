@@ -62,6 +62,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("stipend", versionText()) },
 	})
+	root.AddCommand(spendCommand())
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err != nil && !begun {
 		err = usageError("%w\nTry: %s --help", err, cmd.CommandPath())

@@ -26,6 +26,7 @@ import (
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
 	"github.com/stipend-run/stipend/services/planner"
+	"github.com/stipend-run/stipend/services/telemetry"
 )
 
 // closeTimeout bounds each step of stopping that comes after the drain.
@@ -58,6 +59,7 @@ type Server struct {
 	journal    *journal.Journal
 	controller *controller.Controller
 	executor   *executor.Executor
+	telemetry  *telemetry.Telemetry
 	failed     chan error
 	// closers undo the start, last first.
 	closers []func()
@@ -154,6 +156,9 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 	}
 	s.project("graph", s.executor.Project)
 	s.onStop(bounded(s.executor.Close))
+	if err := s.openTelemetry(ctx); err != nil {
+		return err
+	}
 	for _, lane := range s.lanes() {
 		go func() {
 			if <-lane.Done(); !errors.Is(lane.Err(), journal.ErrClosed) {
