@@ -29,6 +29,11 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 		call.routes, call.attempt.Unbounded = nil, err.Error()
 	}
 	call.share(req)
+	if req.GetStream() {
+		draft := s.previews.Open(req.GetRun().GetId())
+		defer draft.Close()
+		call.held, call.listener.Text = draft.Begin, draft.Add
+	}
 
 	retries := call.config.Runtime.Retries
 	for failures := 0; ; {

@@ -21,6 +21,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
@@ -37,6 +38,8 @@ type Options struct {
 	Getenv func(string) string
 	// SimulatorURL is the base URL of the simulated provider.
 	SimulatorURL string
+	// Previews gets the text of runs' streamed replies as it arrives.
+	Previews *preview.Publisher
 }
 
 // Controller owns the control lane and every ledger lane.
@@ -46,6 +49,7 @@ type Controller struct {
 	control   *control
 	books     []*book
 	providers *provider.Client
+	previews  *preview.Publisher
 	// carrier names this process in its holds.
 	carrier string
 	rates   rateLimits
@@ -64,7 +68,7 @@ type Controller struct {
 func Open(ctx context.Context, o Options) (_ *Controller, err error) {
 	c := &Controller{
 		config: o.Config, log: o.Log, providers: provider.NewClient(o.Getenv, o.SimulatorURL), carrier: rand.Text()[:8],
-		draining: make(chan struct{}),
+		draining: make(chan struct{}), previews: o.Previews,
 	}
 	c.life, c.abort = context.WithCancelCause(context.WithoutCancel(ctx))
 	if c.control, err = openControl(ctx, o.Journal, o.AdminKeys); err != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/pkg/simulator"
 	"github.com/stipend-run/stipend/services/controller"
@@ -56,6 +57,7 @@ type Server struct {
 	Fresh  bool
 	Config config.Live
 
+	conn       *nats.Conn
 	journal    *journal.Journal
 	controller *controller.Controller
 	executor   *executor.Executor
@@ -122,6 +124,7 @@ func (s *Server) openJournal(ctx context.Context) (err error) {
 		s.onStop(embedded.Close)
 		conn = embedded.Conn
 	}
+	s.conn = conn
 	if s.journal, err = journal.Open(ctx, conn, s.Log); err != nil {
 		return err
 	}
@@ -135,12 +138,18 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 	if err != nil {
 		return err
 	}
+	previews, err := preview.NewPublisher(s.conn)
+	if err != nil {
+		return err
+	}
+	s.onStop(previews.Close)
 	internal := connect.NewServer(rpc.Errors(s.Log))
 	conn := connect.NewClient(connectinprocess.New(internal))
 	controllerClient := stipendv1connect.NewControllerServiceClient(conn)
 
 	if s.controller, err = controller.Open(ctx, controller.Options{
 		Journal: s.journal, Config: &s.Config, Log: s.Log, AdminKeys: []string{adminKey, s.LocalKey}, Getenv: s.Getenv, SimulatorURL: simulatorURL,
+		Previews: previews,
 	}); err != nil {
 		return err
 	}
