@@ -93,7 +93,7 @@ func (s runService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (
 		}
 	}
 	response := new(pb.ListEventsResponse)
-	if response.Events, err = s.events(ctx, found, &at, limit); at.commit < len(found.Commits) {
+	if response.Events, response.Commits, err = s.events(ctx, found, &at, limit); at.commit < len(found.Commits) {
 		response.NextPageToken = fmt.Sprintf("%d-%d", at.commit, at.event)
 	}
 	return response, err
@@ -102,29 +102,31 @@ func (s runService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (
 // cursor is a place among a run's events: in which of its commits, and after how many of its events there.
 type cursor struct{ commit, event int }
 
-// events reads a run's next events from the journal itself.
-func (s runService) events(ctx context.Context, run view.Snapshot, at *cursor, limit int) (events []*pb.Event, err error) {
+// events reads a run's next events from the journal itself, each with its commit.
+func (s runService) events(ctx context.Context, run view.Snapshot, at *cursor, limit int) (events []*pb.Event, commits []uint64, err error) {
 	for at.commit < len(run.Commits) && len(events) < limit {
 		all, err := s.Journal.Read(ctx, run.Commits[at.commit])
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		own := slices.DeleteFunc(all, func(e *pb.Event) bool { return e.GetRunId() != run.Run.GetId() })
 		own = own[min(at.event, len(own)):]
-		if room := limit - len(events); room < len(own) {
+		room := limit - len(events)
+		commits = append(commits, slices.Repeat(run.Commits[at.commit:at.commit+1], min(room, len(own)))...)
+		if room < len(own) {
 			at.event += room
-			return append(events, own[:room]...), nil
+			return append(events, own[:room]...), commits, nil
 		}
 		events, *at = append(events, own...), cursor{commit: at.commit + 1}
 	}
-	return events, nil
+	return events, commits, nil
 }
 
 func (s runService) WatchRun(ctx context.Context, req *pb.WatchRunRequest, stream stipendv1connect.RunServiceWatchRunServerStream) error {
 	found, err := s.find(ctx, pb.Right_RIGHT_READ, req.GetRunId())
 	for at := (cursor{}); err == nil; {
 		response := new(pb.WatchRunResponse)
-		if response.Events, err = s.events(ctx, found, &at, eventsPage); err != nil {
+		if response.Events, _, err = s.events(ctx, found, &at, eventsPage); err != nil {
 			return err
 		}
 		if at.commit == len(found.Commits) {
