@@ -2,6 +2,8 @@ module github.com/stipend-run/stipend
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	connectrpc.com/connect/v2 v2.0.2
 	connectrpc.com/grpchealth v1.5.0

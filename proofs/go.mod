@@ -2,6 +2,8 @@ module github.com/stipend-run/stipend/proofs
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	github.com/stipend-run/stipend v0.0.0
 	golang.org/x/sys v0.51.0
