@@ -34,6 +34,8 @@ type Config struct {
 	// Warnings are not faults, but an operator should see them.
 	Warnings []string
 
+	// keyless are the shipped providers that are left out for want of a key.
+	keyless     map[string]*Provider
 	models      sync.Map // of *Model, by the name that was asked for
 	modelsCount atomic.Int32
 }

@@ -107,7 +107,10 @@ func (l *loader) ladder(resolve bool) {
 	for _, name := range slices.Sorted(maps.Keys(l.Providers)) {
 		env := l.Providers[name].APIKeyEnv
 		switch keyless := env != "" && l.getenv(env) == ""; {
-		case name == Simulator && !l.Simulated, l.Simulated && name != Simulator, keyless && !used[name] && !l.ownProviders:
+		case keyless && !used[name] && !l.ownProviders:
+			l.keyless[name] = l.Providers[name]
+			fallthrough
+		case (name == Simulator) != l.Simulated:
 			delete(l.Providers, name)
 		case keyless:
 			l.Warnings = append(l.Warnings, fmt.Sprintf("%s is not set, so calls to provider %s go without a key", env, name))

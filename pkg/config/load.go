@@ -13,6 +13,7 @@ import (
 
 	defaults "github.com/stipend-run/stipend/config"
 	"github.com/stipend-run/stipend/pkg/money"
+	"github.com/stipend-run/stipend/pkg/pricing"
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
@@ -44,8 +45,11 @@ type loader struct {
 }
 
 // Load reads a folder, or only the defaults if dir is "". Getenv decides which providers have a key.
-func Load(dir string, getenv func(string) string) (*Config, error) {
-	l := &loader{Config: new(Config), dir: dir, getenv: getenv, paths: map[string]string{}}
+func Load(dir string, getenv func(string) string) (*Config, error) { return LoadWith(dir, getenv, nil) }
+
+// LoadWith is [Load] with a price table in place of the folder's, unless that is nil.
+func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) (*Config, error) {
+	l := &loader{Config: &Config{Catalog: catalog, keyless: map[string]*Provider{}}, dir: dir, getenv: getenv, paths: map[string]string{}}
 	l.list()
 	l.budgets()
 	l.runtime()

@@ -110,7 +110,41 @@ func (c *Config) find(name, api string) (*Model, error) {
 		return nil, fmt.Errorf("no provider serves model %s: this server has only the simulator, whose tiers are %s. Start it with a provider's key (%s) or a providers.yaml",
 			name, strings.Join(c.Ladder.Order, ", "), strings.Join(c.KeyEnvs, ", "))
 	}
+	for _, provider := range slices.SortedFunc(maps.Values(c.keyless), func(a, b *Provider) int { return cmp.Or(rank(b)-rank(a), cmp.Compare(a.Name, b.Name)) }) {
+		if provider.Name == prefix || !qualified && c.priced(provider, name) != nil {
+			return nil, fmt.Errorf("model %s is served by %s, which has no key: start the server with %s", name, provider.Name, provider.APIKeyEnv)
+		}
+	}
 	return nil, &UnpricedError{Model: likely + "/" + name}
+}
+
+// Priced is [Config.Model] for looking prices up. It also finds the models of a shipped provider
+// that has no key, and for a provider's name alone it gives every model that has a price.
+func (c *Config) Priced(name string) (models []*Model, err error) {
+	all := &Config{Pricing: c.Pricing, Catalog: c.Catalog, Providers: maps.Clone(c.Providers)}
+	maps.Copy(all.Providers, c.keyless)
+	provider := all.Providers[name]
+	if provider == nil {
+		model, err := all.Model(name, "")
+		return []*Model{model}, err
+	}
+	var ids []string
+	if listed := c.Catalog.Provider(provider.Catalog); listed != nil {
+		for _, model := range listed.Models {
+			ids = append(ids, model.ID)
+		}
+	}
+	for override := range c.Pricing.Models {
+		if id, ok := strings.CutPrefix(override, name+"/"); ok {
+			ids = append(ids, id)
+		}
+	}
+	for _, id := range ids {
+		if model := c.priced(provider, id); model != nil {
+			models = append(models, model)
+		}
+	}
+	return models, nil
 }
 
 // priced lays pricing.yaml over the table. It returns nil if neither has an input price.

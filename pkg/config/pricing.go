@@ -70,6 +70,8 @@ func (l *loader) pricing() {
 	switch {
 	case p.Currency != "USD":
 		l.Catalog, err = &pricing.Catalog{}, nil
+	case l.Catalog != nil:
+		err = nil
 	case l.dir == "" || errors.Is(err, fs.ErrNotExist):
 		l.Catalog, err = builtInCatalog()
 	case err == nil:

@@ -69,7 +69,7 @@ func (s accountService) CorrectCharge(ctx context.Context, req *pb.CorrectCharge
 		return coded(err)
 	})
 	if err == nil && response.GetCharge() == nil {
-		err = connect.Errorf(connect.CodeNotFound, "no unconfirmed charge has the id %.60q: see `stipend charges unconfirmed`", req.GetChargeId())
+		err = connect.Errorf(connect.CodeNotFound, "no unconfirmed charge has the id %.60q: see `stipend unconfirmed list`", req.GetChargeId())
 	}
 	return response, err
 }

@@ -14,7 +14,6 @@ import (
 
 	defaults "github.com/stipend-run/stipend/config"
 	"github.com/stipend-run/stipend/pkg/config"
-	"github.com/stipend-run/stipend/services/cmd/stipend/internal/local"
 )
 
 func configCommand() *cobra.Command {
@@ -44,12 +43,11 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "init [DIR]", Short: "Write a configuration folder to edit", Args: cobra.MaximumNArgs(1),
 		Long: "Write a configuration folder to edit. It is ~/.config/stipend unless you name another. No file is overwritten.",
-		RunE: func(_ *cobra.Command, args []string) (err error) {
-			dir := cmp.Or(strings.Join(args, ""), f.config, os.Getenv("STIPEND_CONFIG"))
-			if dir == "" {
-				if dir, err = local.ConfigDir(); err != nil {
-					return err
-				}
+		RunE: func(_ *cobra.Command, args []string) error {
+			f.config = cmp.Or(strings.Join(args, ""), f.config)
+			dir, err := f.writableConfigDir()
+			if err != nil {
+				return err
 			}
 			if err := writeStarter(dir); err != nil {
 				return err
@@ -68,9 +66,6 @@ var settingLine = regexp.MustCompile(`(?m)^([^#\n])`)
 func writeStarter(dir string) error {
 	cfg, err := config.Load("", os.Getenv)
 	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
 	provider := cfg.Ladder.First(false).Models[0].Provider.Name

@@ -39,6 +39,16 @@ func (f *folders) configDir() string {
 	return cmp.Or(absolute, dir)
 }
 
+// writableConfigDir is the folder that a server would read, which it creates if need be.
+func (f *folders) writableConfigDir() (dir string, err error) {
+	if dir = cmp.Or(f.config, os.Getenv("STIPEND_CONFIG")); dir == "" {
+		if dir, err = local.ConfigDir(); err != nil {
+			return "", err
+		}
+	}
+	return dir, os.MkdirAll(dir, 0o750)
+}
+
 func (f *folders) dataDir() (string, error) {
 	if dir := cmp.Or(f.data, os.Getenv("STIPEND_DATA")); dir != "" {
 		return filepath.Abs(dir)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/services/cmd/stipend/internal/child"
 	"github.com/stipend-run/stipend/services/cmd/stipend/internal/show"
 )
 
@@ -40,6 +41,9 @@ func usageError(format string, args ...any) error {
 }
 
 func main() {
+	if agent := child.Shimmed(); agent != "" {
+		os.Exit(runShimmed(agent))
+	}
 	root := &cobra.Command{
 		Use:   "stipend",
 		Short: "Run AI agents under a hard money ceiling",
@@ -63,6 +67,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 		Run: func(*cobra.Command, []string) { fmt.Println("stipend", versionText()) },
 	})
 	root.AddCommand(spendCommand())
+	root.AddCommand(execCommand(), accountsCommand(), unconfirmedCommand(), modelsCommand(), pricesCommand())
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err != nil && !begun {
 		err = usageError("%w\nTry: %s --help", err, cmd.CommandPath())

@@ -1,0 +1,5 @@
+package child
+
+import "os"
+
+var passedOn = []os.Signal{os.Interrupt}
