@@ -26,3 +26,6 @@ drain: 25s
 
 # Lanes can be added, and are never removed.
 lanes: {ledger: 1, run: 1}
+
+# Web pages at these origins, such as https://app.example.com, may call the server. Each call still needs a key.
+cors: {origins: []}

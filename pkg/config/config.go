@@ -65,6 +65,9 @@ type Runtime struct {
 		Ledger int `yaml:"ledger"`
 		Run    int `yaml:"run"`
 	} `yaml:"lanes"`
+	CORS struct {
+		Origins []string `yaml:"origins"`
+	} `yaml:"cors"`
 }
 
 func (l *loader) runtime() {
@@ -81,4 +84,5 @@ func (l *loader) runtime() {
 	f.between("max_graph_nodes", r.MaxGraphNodes, 1, 100_000)
 	f.between("lanes.ledger", r.Lanes.Ledger, 1, 256)
 	f.between("lanes.run", r.Lanes.Run, 1, 256)
+	f.origins("cors.origins", r.CORS.Origins)
 }

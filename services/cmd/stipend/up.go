@@ -154,6 +154,9 @@ func greet(ctx context.Context, s *server.Server) {
 		ladder = append(ladder, name+" = "+cfg.Ladder.Tiers[name].Model)
 	}
 	fmt.Printf("Stipend is serving on %s\n  Tiers:     %s\n", s.URL, strings.Join(ladder, ", "))
+	if link, err := signInLink(ctx, client.New(s.URL, s.LocalKey)); err == nil {
+		fmt.Printf("  Console:   %s\n", link)
+	}
 	if s.AdminKeyPath != "" {
 		fmt.Printf("  Admin key: %s\n", s.AdminKeyPath)
 	}

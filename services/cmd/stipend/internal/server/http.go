@@ -33,6 +33,7 @@ func (s *Server) routes() http.Handler {
 	s.controller.RegisterPublic(public)
 	s.executor.RegisterPublic(public)
 	s.telemetry.RegisterPublic(public)
+	s.bridge.RegisterPublic(public)
 	grpcreflect.Register(public)
 
 	mux := http.NewServeMux()
@@ -50,7 +51,8 @@ func (s *Server) routes() http.Handler {
 	if s.Metrics != nil {
 		mux.HandleFunc("GET /metrics", s.metrics)
 	}
-	return mux
+	s.bridge.Mount(mux)
+	return s.bridge.CORS(mux)
 }
 
 // metrics span every tenant, so only the admin key may read them.

@@ -24,6 +24,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/pkg/simulator"
+	"github.com/stipend-run/stipend/services/bridge"
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
 	"github.com/stipend-run/stipend/services/planner"
@@ -62,6 +63,7 @@ type Server struct {
 	controller *controller.Controller
 	executor   *executor.Executor
 	telemetry  *telemetry.Telemetry
+	bridge     *bridge.Bridge
 	failed     chan error
 	// closers undo the start, last first.
 	closers []func()
@@ -166,6 +168,9 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 	s.project("graph", s.executor.Project)
 	s.onStop(bounded(s.executor.Close))
 	if err := s.openTelemetry(ctx); err != nil {
+		return err
+	}
+	if err := s.openBridge(ctx); err != nil {
 		return err
 	}
 	for _, lane := range s.lanes() {
