@@ -18,11 +18,11 @@ type anthropic struct{}
 const minThinking = 1024
 
 func (anthropic) compose(prompt *pb.Prompt) object {
-	body := object{{"messages", messages(prompt)}}
+	body := object{{"messages", messages(prompt, anthropicTurn)}}
 	if prompt.GetSystem() != "" {
 		body.set("system", quote(prompt.GetSystem()))
 	}
-	return body
+	return withTools(body, prompt, func() string { return declare(prompt, `{`, "input_schema", `}`) }, field{"tool_choice", `{"type":"none"}`})
 }
 
 func (d anthropic) inspect(r *Request) {
@@ -129,7 +129,11 @@ func (d anthropic) read(reply *Reply, doc gjson.Result) {
 	case kind == "message_start":
 		d.readMessage(reply, doc.Get("message"))
 	case kind == "content_block_delta" && reply.wantsText:
-		reply.addText(doc.Get("delta.text").Str)
+		if reply.addText(doc.Get("delta.text").Str); reply.wantsCalls {
+			reply.anthropicDelta(doc.Get("index").Int(), doc.Get("delta"))
+		}
+	case kind == "content_block_start" && reply.wantsCalls:
+		reply.anthropicBlock(doc.Get("index").Int(), doc.Get("content_block"))
 	case kind == "message_delta":
 		reply.Finish = cmp.Or(doc.Get("delta.stop_reason").Str, reply.Finish)
 		if usage := doc.Get("usage"); usage.Get("output_tokens").Exists() {
@@ -147,6 +151,11 @@ func (d anthropic) readMessage(reply *Reply, message gjson.Result) {
 		case "content":
 			for _, text := range value.Get(`#(type=="text")#.text`).Array() {
 				reply.addText(text.Str)
+			}
+			if reply.wantsCalls {
+				for _, block := range value.Array() {
+					reply.anthropicBlock(0, block)
+				}
 			}
 		case "stop_reason":
 			reply.Finish = value.Str

@@ -16,23 +16,14 @@ type chat struct{}
 // chatCaps are the names that servers take for the cap. llama.cpp's n_predict overrides the others.
 var chatCaps = []string{"max_tokens", "max_completion_tokens", "n_predict"}
 
-// messages writes a prompt's turns as role and content.
-func messages(prompt *pb.Prompt, first ...string) string {
-	for _, m := range prompt.GetMessages() {
-		role := "user"
-		if m.GetRole() == pb.Role_ROLE_ASSISTANT {
-			role = "assistant"
-		}
-		first = append(first, `{"role":"`+role+`","content":`+quote(m.GetText())+`}`)
-	}
-	return list(first)
-}
-
 func (chat) compose(prompt *pb.Prompt) object {
-	if prompt.GetSystem() == "" {
-		return object{{"messages", messages(prompt)}}
+	var system []string
+	if prompt.GetSystem() != "" {
+		system = []string{`{"role":"system","content":` + quote(prompt.GetSystem()) + `}`}
 	}
-	return object{{"messages", messages(prompt, `{"role":"system","content":`+quote(prompt.GetSystem())+`}`)}}
+	return withTools(object{{"messages", messages(prompt, chatTurn, system...)}}, prompt, func() string {
+		return declare(prompt, `{"type":"function","function":{`, "parameters", `}}`)
+	}, field{"tool_choice", `"none"`})
 }
 
 func (c chat) inspect(r *Request) {
@@ -183,6 +174,9 @@ func (reply *Reply) chatText(choice gjson.Result) {
 	message := choice.Get("message")
 	if !message.Exists() {
 		message = choice.Get("delta")
+	}
+	if reply.wantsCalls {
+		reply.chatCalls(message)
 	}
 	content := message.Get("content")
 	if !content.IsArray() {

@@ -74,7 +74,7 @@ type Listener struct {
 // Send makes one attempt, and reads the reply to its end or until the context ends.
 func (c *Client) Send(ctx context.Context, r *Request, t Terms, listener Listener) *Exchange {
 	provider := t.Model.Provider
-	x := &Exchange{Reply: Reply{wantsText: r.composed, onText: listener.Text}}
+	x := &Exchange{Reply: Reply{wantsText: r.composed, onText: listener.Text, wantsCalls: r.hasTools, served: t.Model.Name}}
 	var connected atomic.Bool
 	path, body := r.Encode(t)
 	response, err := c.post(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{

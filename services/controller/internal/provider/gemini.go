@@ -15,20 +15,17 @@ import (
 type gemini struct{}
 
 func (gemini) compose(prompt *pb.Prompt) object {
-	parts := func(text string) string { return `"parts":[{"text":` + quote(text) + `}]` }
 	var contents []string
 	for _, m := range prompt.GetMessages() {
-		role := "user"
-		if m.GetRole() == pb.Role_ROLE_ASSISTANT {
-			role = "model"
-		}
-		contents = append(contents, `{"role":"`+role+`",`+parts(m.GetText())+`}`)
+		contents = append(contents, geminiTurn(m))
 	}
 	body := object{{"contents", list(contents)}}
 	if prompt.GetSystem() != "" {
-		body.set("systemInstruction", "{"+parts(prompt.GetSystem())+"}")
+		body.set("systemInstruction", `{"parts":[{"text":`+quote(prompt.GetSystem())+`}]}`)
 	}
-	return body
+	return withTools(body, prompt, func() string {
+		return `[{"functionDeclarations":` + declare(prompt, `{`, "parametersJsonSchema", `}`) + `}]`
+	}, field{"toolConfig", `{"functionCallingConfig":{"mode":"NONE"}}`})
 }
 
 // plain lets a field be found under either of its spellings, fileData and file_data.
@@ -98,6 +95,9 @@ func (gemini) read(reply *Reply, doc gjson.Result) {
 	for _, part := range candidate.Get("content.parts").Array() {
 		if !part.Get("thought").Bool() {
 			reply.addText(part.Get("text").Str)
+		}
+		if reply.wantsCalls {
+			reply.geminiCall(part)
 		}
 	}
 	blocked := fields.get("promptFeedback").Get("blockReason").Str

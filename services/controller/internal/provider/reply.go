@@ -32,6 +32,13 @@ type Reply struct {
 	wantsText bool
 	onText    func(string)
 
+	// The rest of a reply to a run's prompt that has tools. served is the provider/model that was asked.
+	wantsCalls, chatThoughts bool
+	served                   string
+	calls                    []*toolCall
+	thinking, thoughts       strings.Builder
+	keptBytes                int
+
 	streamed bool
 	// final says that Usage will not change. usageOnly marks a Chat chunk that has nothing else.
 	final, usageOnly bool
@@ -60,7 +67,7 @@ func (reply *Reply) Result() *pb.Result {
 		Truncated: slices.Contains([]string{"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}, reply.Finish),
 		Error:     reply.Error,
 	}
-	if result.GetText() == "" && result.GetError() == "" && result.GetTruncated() {
+	if reply.addCalls(result); result.GetText() == "" && result.GetError() == "" && result.GetTruncated() && len(reply.calls) == 0 {
 		result.Error = "the model reached its output cap before it wrote any text: raise the tier's max_tokens and min_tokens"
 	}
 	return result

@@ -57,6 +57,8 @@ type Request struct {
 	body object
 	// composed marks a run's own request, whose reply text is wanted.
 	composed bool
+	// hasTools marks one whose tool calls are wanted too.
+	hasTools bool
 	// wantsUsage says that the caller asked for a Chat stream's usage itself.
 	wantsUsage bool
 	shape
@@ -104,7 +106,10 @@ func Compose(api string, prompt *pb.Prompt, params map[string]any, stream bool) 
 	if body.remove("stream"); stream && api != config.Gemini {
 		body.set("stream", "true")
 	}
-	r := &Request{API: api, Stream: stream, body: body, composed: true}
+	if api == config.Anthropic && foreignCalls(prompt) { // thinking cannot start in the middle of a turn
+		body.remove("thinking")
+	}
+	r := &Request{API: api, Stream: stream, body: body, composed: true, hasTools: len(prompt.GetTools()) > 0}
 	r.outputs = 1
 	for _, f := range body {
 		r.textBytes += int64(len(f.key)+len(`"":,`)) + textBound(f.raw)

@@ -15,11 +15,13 @@ import (
 type responses struct{}
 
 func (responses) compose(prompt *pb.Prompt) object {
-	body := object{{"input", messages(prompt)}, {"store", "false"}}
+	body := object{{"input", messages(prompt, responsesTurn)}, {"store", "false"}}
 	if prompt.GetSystem() != "" {
 		body.set("instructions", quote(prompt.GetSystem()))
 	}
-	return body
+	return withTools(body, prompt, func() string {
+		return declare(prompt, `{"type":"function","strict":false,`, "parameters", `}`)
+	}, field{"tool_choice", `"none"`})
 }
 
 func (d responses) inspect(r *Request) {
@@ -113,6 +115,9 @@ func (responses) readItem(reply *Reply, item gjson.Result) {
 			return // a stream reports an item when it is done, and again at the end
 		}
 		reply.items = append(reply.items, strings.Clone(id))
+	}
+	if reply.wantsCalls {
+		reply.responsesCall(item)
 	}
 	switch item.Get("type").Str {
 	case "web_search_call":
