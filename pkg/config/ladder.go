@@ -72,6 +72,19 @@ func (l *Ladder) Down(from string, free bool) []*Tier {
 	return tiers
 }
 
+// Within is [Ladder.Down] for a run that may use only some tiers. A call that asks for less than all of them gets the cheapest.
+func (l *Ladder) Within(only []string, from string, free bool) []*Tier {
+	if len(only) == 0 {
+		return l.Down(from, free)
+	}
+	barred := func(t *Tier) bool { return !slices.Contains(only, t.Name) }
+	if tiers := slices.DeleteFunc(l.Down(from, free), barred); len(tiers) > 0 {
+		return tiers
+	}
+	all := slices.DeleteFunc(l.Down(l.Order[len(l.Order)-1], free), barred)
+	return all[max(0, len(all)-1):]
+}
+
 // Check says what is wrong with a tier's name, if anything.
 func (l *Ladder) Check(tier string) error {
 	if l.Tiers[tier] == nil {

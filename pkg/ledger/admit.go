@@ -19,6 +19,12 @@ type Attempt struct {
 	// NodeID and Turn identify a run's own call. An external call has neither.
 	NodeID string
 	Turn   int32
+	// CallID is set for a run's own tool call. Turn is then its attempt.
+	CallID string
+	// Pause asks for a pause in place of a refusal for the money of the topmost run.
+	Pause bool
+	// Loop gives the node its limit on calls for each turn.
+	Loop bool
 	// Call's offers may hold several models of one tier, best first: the first that is not suspended stands for it.
 	policy.Call
 	// Unbounded, if set, is why the call has no price or no bound.
@@ -39,7 +45,7 @@ type Attempt struct {
 	Waited bool
 }
 
-// Outcome answers an attempt. Exactly one of Hold, Refusal, Result, Repeats, Blocker and Recount is set.
+// Outcome answers an attempt. Exactly one of Hold, Refusal, Result, Repeats, Blocker and Recount is set, or none for a free tool call.
 type Outcome struct {
 	Events []*pb.Event
 	Hold   *pb.Hold
@@ -65,16 +71,20 @@ type Outcome struct {
 func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) {
 	run := s.data.GetRuns()[a.RunID]
 	node := run.GetNodes()[a.NodeID]
+	bought, open := node.GetResults()[a.Turn], node.GetOpen()[a.Turn] != ""
+	if a.CallID != "" {
+		bought, open = nil, false
+	}
 	switch {
-	case node.GetResults()[a.Turn] != nil && run.GetHalted():
-		return Outcome{Result: node.GetResults()[a.Turn], Halted: run.GetExhausted()}, nil
-	case node.GetResults()[a.Turn] != nil:
-		return Outcome{Result: node.GetResults()[a.Turn]}, nil
+	case bought != nil && run.GetHalted():
+		return Outcome{Result: bought, Halted: run.GetExhausted()}, nil
+	case bought != nil:
+		return Outcome{Result: bought}, nil
 	case run == nil || run.GetSealed():
 		return Outcome{}, ErrClosed
 	case s.Requested(run.GetOpened().GetPrincipal(), a.RequestID) != "":
 		return Outcome{Repeats: s.Requested(run.GetOpened().GetPrincipal(), a.RequestID)}, nil
-	case node.GetOpen()[a.Turn] != "":
+	case open:
 		return Outcome{Blocker: a.RunID}, nil
 	}
 
@@ -96,10 +106,13 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 	above := s.chain(now, rules, run)
 	tightest := above.tightest()
 	d.standing.Above = max(0, tightest.Left())
-	if a.NodeID != "" {
-		d.standing.NodeCalls = int64(run.GetOpened().GetMaxCallsPerNode() - node.GetCalls())
+	tightestRun := s.underRuns(now, &d)
+	if limit := int64(run.GetOpened().GetMaxCallsPerNode()); a.Loop {
+		d.standing.NodeCalls = limit*int64(a.Turn+1) - int64(node.GetCalls())
+	} else if a.NodeID != "" && a.CallID == "" {
+		d.standing.NodeCalls = limit - int64(node.GetCalls())
 	}
-	if node.GetCalls() > 0 {
+	if node.GetCounted() {
 		call.Hops = 0
 	}
 	d.allot(node)
@@ -108,6 +121,8 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 	switch {
 	case a.Loose && worthRecounting(rules, call, &d.standing, verdict):
 		return Outcome{Recount: true}, nil
+	case verdict.Cause == pb.Cause_CAUSE_CAP && tightestRun != "":
+		return d.refuseAbove(tightestRun, verdict), nil
 	case verdict.Cause == pb.Cause_CAUSE_CAP:
 		return d.refuseAt(tightest, verdict), nil
 	case !verdict.Admitted():
@@ -119,11 +134,18 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 		offer.Tokens(verdict.MaxTokens) > d.standing.Tokens-run.GetHeldTokens() {
 		return d.wait(verdict, a.RunID), nil
 	}
+	if id := s.crowdedRun(now, run, verdict.Amount, offer.Tokens(verdict.MaxTokens)); id != "" {
+		return d.wait(verdict, id), nil
+	}
 	if w := above.crowded(verdict.Amount); w != nil && verdict.Amount > 0 {
 		return d.wait(verdict, string(w.Account)), nil
 	}
 	d.events = append(d.events, above.openings()...)
-	return d.hold(now, offer, verdict, call.Hops), nil
+	held := d.hold(now, offer, verdict, call.Hops)
+	if a.CallID != "" && verdict.Amount == 0 {
+		return d.free(held), nil
+	}
+	return held, nil
 }
 
 // Requested returns the id of the hold that an outside spender's request got, or "".
@@ -166,7 +188,7 @@ func standing(now time.Time, run *pb.RunAccount, final bool) policy.Standing {
 	s := policy.Standing{
 		Ceiling: money.Unlimited, Used: used(run.GetBalance()), Left: money.Unlimited, Allowance: money.Unlimited,
 		Calls: int64(opened.GetMaxCalls() - run.GetCalls()), NodeCalls: math.MaxInt64, Hops: math.MaxInt64, Tokens: math.MaxInt64,
-		MaxTokens: limits.GetMaxTokens(), UsedTokens: run.GetTokens(),
+		MaxTokens: limits.GetMaxTokens(), UsedTokens: run.GetTokens(), MaxDepth: limits.GetMaxDepth(), MaxFanOut: limits.GetMaxFanOut(),
 	}
 	if opened.GetBudget() != "" {
 		s.Ceiling = money.Amount(run.GetCeiling())
@@ -253,7 +275,7 @@ func (d *decision) hold(now time.Time, offer *policy.Offer, v policy.Verdict, ho
 		Allowance: figure(d.standing.Allowance), Left: figure(d.standing.Left),
 		InputBound: int32(min(offer.InputTokens, math.MaxInt32)), MaxTokens: int32(v.MaxTokens), Tokens: offer.Tokens(v.MaxTokens),
 		InputRate: offer.InputRate.String(), OutputRate: offer.OutputRate.String(),
-		Hops: int32(hops), Deadline: timestamppb.New(now.Add(d.Timeout)), Carrier: d.Carrier, Tool: d.Tool, RequestId: d.RequestID,
+		Hops: int32(hops), Deadline: timestamppb.New(now.Add(d.Timeout)), Carrier: d.Carrier, Tool: d.Tool, RequestId: d.RequestID, CallId: d.CallID,
 	}
 	d.emit(&pb.Event{Kind: &pb.Event_Held{Held: hold}})
 	return Outcome{Events: d.events, Hold: hold, Worst: offer.Worst}
@@ -275,6 +297,9 @@ func (d *decision) refuseAt(w *Window, v policy.Verdict) Outcome {
 }
 
 func (d *decision) decline(v policy.Verdict, account string) Outcome {
+	if d.pauses(v, account) {
+		v.Decision = pb.Decision_DECISION_PAUSE
+	}
 	refusal := &pb.Refusal{
 		NodeId: d.NodeID, Decision: v.Decision, Cause: v.Cause, Reason: v.Reason, RequestedTier: d.requestedTier(),
 		Account: account, Needed: figure(v.Amount), Left: figure(d.standing.Left),

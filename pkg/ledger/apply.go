@@ -74,6 +74,8 @@ func (s *State) applyToRun(now int64, e *pb.Event) error {
 		if run.Keys = slices.DeleteFunc(run.Keys, func(d string) bool { return d == digest }); !kind.RunKeyChanged.GetWithdrawn() {
 			run.Keys = append(run.Keys, digest)
 		}
+	case *pb.Event_ToppedUp:
+		applyToppedUp(run, kind.ToppedUp)
 	case *pb.Event_RunSealed:
 		run.Sealed, run.Canceled = true, kind.RunSealed.GetCanceled()
 	case *pb.Event_RunClosed:
@@ -98,13 +100,14 @@ func (s *State) applyOpened(now int64, e *pb.Event, opened *pb.RunOpened) error 
 		s.data.Jobs[key] = &pb.Job{RunId: e.GetRunId(), Kind: opened.GetKind(), Principal: opened.GetPrincipal(), Digest: opened.GetJobDigest(), Expires: expires}
 		s.data.JobOrder = append(s.data.JobOrder, &pb.Expiry{Key: key, Time: expires})
 	}
-	return nil
+	return s.adopt(e.GetRunId(), s.data.GetRuns()[e.GetRunId()])
 }
 
 func (s *State) applyClosed(e *pb.Event, run *pb.RunAccount, end *pb.RunClosed) error {
-	if run.GetOpenHolds() > 0 {
-		return fmt.Errorf("%w: run %s closes with open holds", ErrCorrupt, e.GetRunId())
+	if run.GetOpenHolds() > 0 || len(run.GetBelow()) > 0 {
+		return fmt.Errorf("%w: run %s closes with open holds or sub-runs", ErrCorrupt, e.GetRunId())
 	}
+	delete(s.data.GetRuns()[run.GetOpened().GetParent().GetRunId()].GetBelow(), e.GetRunId())
 	delete(s.data.Runs, e.GetRunId())
 	key := Scoped(e.GetTenant(), run.GetOpened().GetJobKey())
 	switch job := s.data.GetJobs()[key]; {
@@ -126,24 +129,33 @@ func (s *State) applyHeld(now int64, runID string, run *pb.RunAccount, h *pb.Hol
 	if need > run.GetCeiling() || run.GetSealed() || s.data.GetHolds()[h.GetId()] != nil {
 		return fmt.Errorf("%w: hold %s overdraws its run, or is repeated", ErrCorrupt, h.GetId())
 	}
-	hold := &pb.HoldState{Hold: h, RunId: runID, Principal: run.GetOpened().GetPrincipal(), Amount: amount, Time: now}
+	hold := &pb.HoldState{Hold: h, RunId: runID, Principal: run.GetOpened().GetPrincipal(), Amount: amount, Time: now, Above: run.GetAbove()}
 	s.data.Holds[h.GetId()] = hold
 	if h.GetRequestId() != "" {
 		s.data.Requests[Scoped(hold.GetPrincipal(), h.GetRequestId())] = h.GetId()
 	}
 	s.post(hold, 0, 0, amount)
-	run.Calls++
-	run.OpenHolds++
-	run.Hops += h.GetHops()
-	run.HeldTokens += h.GetTokens()
+	for run := range s.lineage(runID, hold.GetAbove()) {
+		if amount > 0 && Remaining(run.GetCeiling(), run.GetBalance()) < 0 {
+			return fmt.Errorf("%w: hold %s overdraws a run above its own", ErrCorrupt, h.GetId())
+		}
+		run.Calls++
+		run.OpenHolds++
+		run.Hops += h.GetHops()
+		run.HeldTokens += h.GetTokens()
+	}
 	if h.GetNodeId() != "" {
 		node := run.GetNodes()[h.GetNodeId()]
 		if node == nil {
 			node = &pb.RunAccount_Node{}
 			put(&run.Nodes, h.GetNodeId(), node)
 		}
-		node.Calls++
-		put(&node.Open, h.GetTurn(), h.GetId())
+		if node.Counted = true; h.GetCallId() != "" {
+			put(&run.ToolHolds, toolKey(h.GetCallId(), h.GetTurn()), h.GetId())
+		} else {
+			node.Calls++
+			put(&node.Open, h.GetTurn(), h.GetId())
+		}
 	}
 	return nil
 }
@@ -167,15 +179,16 @@ func (s *State) applyCharged(now int64, e *pb.Event, charged *pb.Charged) error 
 	if charge.GetOverrun() && charge.GetModel() != "" {
 		put(&s.account(e.GetTenant()).Suspended, charge.GetModel(), charge.GetId())
 	}
+	for run := range s.lineage(hold.GetRunId(), hold.GetAbove()) {
+		if run.Tokens += tokens; charge.GetOverrun() {
+			run.Halted, run.Exhausted, run.Refusals = true, OverrunReason(charge), run.GetRefusals()+1
+		}
+	}
 	if run == nil {
 		return nil
 	}
-	run.Tokens += tokens
 	if run.Served = run.GetServed() || settled; !settled {
 		run.Failure = charge.GetNote()
-	}
-	if charge.GetOverrun() {
-		run.Halted, run.Exhausted, run.Refusals = true, OverrunReason(charge), run.GetRefusals()+1
 	}
 	if node := run.GetNodes()[charge.GetNodeId()]; node != nil {
 		if node.GetRound() != run.GetRound() {
@@ -215,16 +228,20 @@ func (s *State) lift(now int64, holdID string) (*pb.HoldState, *pb.RunAccount, e
 	run, h := s.data.GetRuns()[hold.GetRunId()], hold.GetHold()
 	if hold.GetUnconfirmed() != nil {
 		s.post(hold, 0, -hold.GetAmount(), 0)
-		if run != nil {
+		for run := range s.lineage(hold.GetRunId(), hold.GetAbove()) {
 			run.Tokens -= h.GetTokens()
 		}
 		return hold, run, nil
 	}
 	s.post(hold, 0, 0, -hold.GetAmount())
-	run.Active = now
-	run.OpenHolds--
-	run.HeldTokens -= h.GetTokens()
-	delete(run.GetNodes()[h.GetNodeId()].GetOpen(), h.GetTurn())
+	for run := range s.lineage(hold.GetRunId(), hold.GetAbove()) {
+		run.Active = now
+		run.OpenHolds--
+		run.HeldTokens -= h.GetTokens()
+	}
+	if h.GetCallId() == "" {
+		delete(run.GetNodes()[h.GetNodeId()].GetOpen(), h.GetTurn())
+	}
 	return hold, run, nil
 }
 
@@ -235,7 +252,7 @@ func (s *State) post(hold *pb.HoldState, spent, unconfirmed, held int64) {
 		b.Unconfirmed += unconfirmed
 		b.Held += held
 	}
-	if run := s.data.GetRuns()[hold.GetRunId()]; run != nil {
+	for run := range s.lineage(hold.GetRunId(), hold.GetAbove()) {
 		add(run.GetBalance())
 	}
 	for _, account := range principal.Path(hold.GetPrincipal()).Accounts() {

@@ -18,6 +18,9 @@ func (s *State) Open(now time.Time, runID string, opened *pb.RunOpened) (string,
 	if s.data.GetRuns()[runID] != nil {
 		return runID, nil, nil
 	}
+	if parent := s.data.GetRuns()[opened.GetParent().GetRunId()]; opened.GetParent() != nil && (parent == nil || parent.GetSealed()) {
+		return "", nil, ErrClosed
+	}
 	tenant := tenantOf(opened.GetPrincipal())
 	if job := s.data.GetJobs()[Scoped(tenant, opened.GetJobKey())]; job != nil && now.UnixNano() < job.GetExpires() {
 		switch {
@@ -49,13 +52,13 @@ const (
 	Abandoned
 )
 
-// Close closes a run, or seals it if it has open holds. [State.Finish] then closes it after the last of them.
+// Close closes a run, or seals it if it has open holds or sub-runs. [State.Finish] then closes it after the last of them.
 func (s *State) Close(runID string, why Ending) []*pb.Event {
 	run := s.data.GetRuns()[runID]
 	switch {
 	case run == nil || run.GetSealed():
 		return nil
-	case run.GetOpenHolds() == 0 && why != Canceled:
+	case run.GetOpenHolds()+int32(len(run.GetBelow())) == 0 && why != Canceled:
 		return closed(runID, run, why == Abandoned)
 	}
 	return []*pb.Event{{Tenant: tenantOf(run.GetOpened().GetPrincipal()), RunId: runID, Kind: &pb.Event_RunSealed{RunSealed: &pb.RunSealed{Canceled: why == Canceled}}}}
@@ -64,7 +67,7 @@ func (s *State) Close(runID string, why Ending) []*pb.Event {
 // Finish closes a sealed run that has no open hold left.
 func (s *State) Finish(runID string) []*pb.Event {
 	run := s.data.GetRuns()[runID]
-	if !run.GetSealed() || run.GetOpenHolds() > 0 {
+	if !run.GetSealed() || run.GetOpenHolds() > 0 || len(run.GetBelow()) > 0 {
 		return nil
 	}
 	return closed(runID, run, false)
@@ -113,5 +116,9 @@ func (s *State) Left(now time.Time, rules *Rules, runID string) money.Amount {
 		return 0
 	}
 	above := s.chain(now, rules, run)
-	return max(0, min(standing(now, run, false).Left, above.tightest().Left()))
+	left := above.tightest().Left()
+	for run := range s.lineage(runID, run.GetAbove()) {
+		left = min(left, standing(now, run, false).Left)
+	}
+	return max(0, left)
 }

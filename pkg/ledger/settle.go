@@ -45,7 +45,7 @@ func (s *State) Unconfirm(now time.Time, rules *Rules, holdID string, charged *p
 
 func (s *State) charge(now time.Time, rules *Rules, hold *pb.HoldState, cost money.Amount, charged *pb.Charged) []*pb.Event {
 	h, c := hold.GetHold(), charged.GetCharge()
-	c.Id, c.NodeId, c.Turn, c.Tool = h.GetId(), h.GetNodeId(), h.GetTurn(), h.GetTool()
+	c.Id, c.NodeId, c.Turn, c.Tool, c.CallId = h.GetId(), h.GetNodeId(), h.GetTurn(), h.GetTool(), h.GetCallId()
 	c.Model, c.Tier, c.RequestedTier, c.Decision = h.GetModel(), h.GetTier(), h.GetRequestedTier(), h.GetDecision()
 	c.Cost, c.Held, c.Principal, c.Time = cost.String(), h.GetAmount(), hold.GetPrincipal(), timestamp(hold.GetTime())
 	c.ProviderRequestId = cmp.Or(c.GetProviderRequestId(), hold.GetUnconfirmed().GetProviderRequestId())
@@ -86,7 +86,7 @@ func (s *State) Blockers(holdID string) []string {
 		return nil
 	}
 	accounts := principal.Path(hold.GetPrincipal()).Accounts()
-	return []string{hold.GetRunId(), string(accounts[2]), string(accounts[1]), string(accounts[0])}
+	return append([]string{hold.GetRunId(), string(accounts[2]), string(accounts[1]), string(accounts[0])}, hold.GetAbove()...)
 }
 
 func timestamp(unixNano int64) *timestamppb.Timestamp { return timestamppb.New(time.Unix(0, unixNano)) }

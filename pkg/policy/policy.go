@@ -78,6 +78,8 @@ type Call struct {
 	External bool
 	// Hops is what the call adds to the run's count.
 	Hops int64
+	// Depth is the length of the chain that ends in the call's node, and FanOut how wide the graph is there.
+	Depth, FanOut int32
 }
 
 // Standing is where a run stands, counting what is spent or unconfirmed.
@@ -91,6 +93,8 @@ type Standing struct {
 	// MaxTokens is zero for a run with no token limit.
 	MaxTokens, UsedTokens int64
 	Overdue               bool
+	// Zero is no limit.
+	MaxDepth, MaxFanOut int32
 }
 
 func (s *Standing) pressureAt(f money.Fraction) bool {
@@ -143,6 +147,10 @@ func overLimit(call *Call, s *Standing) (pb.Cause, string) {
 		return pb.Cause_CAUSE_TOKENS, fmt.Sprintf("the call may use %d tokens, and %d of the run's %d are left for it", fewest, max(s.Tokens, 0), s.MaxTokens)
 	case call.Hops > 0 && call.Hops > s.Hops:
 		return pb.Cause_CAUSE_HOPS, "the run has reached its limit on hops"
+	case s.MaxFanOut > 0 && call.FanOut > s.MaxFanOut:
+		return pb.Cause_CAUSE_FAN_OUT, fmt.Sprintf("the call makes a fan-out of %d, and the run's limit is %d", call.FanOut, s.MaxFanOut)
+	case s.MaxDepth > 0 && call.Depth > s.MaxDepth:
+		return pb.Cause_CAUSE_DEPTH, fmt.Sprintf("the node is at depth %d, and the run's limit is %d", call.Depth, s.MaxDepth)
 	case s.Overdue:
 		return pb.Cause_CAUSE_TIME, "the run has reached its limit on time"
 	}

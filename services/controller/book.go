@@ -84,14 +84,21 @@ func (b *book) closeHold(tx *journal.Tx, holdID string, events []*pb.Event, last
 // closeRun refuses the run's waiting and later calls, and closes it once it has no open hold.
 func (b *book) closeRun(tx *journal.Tx, runID string, why ledger.Ending) {
 	tx.Emit(b.state.Close(runID, why)...)
+	for _, sub := range b.state.SubRuns(runID) {
+		b.closeRun(tx, sub, ledger.Canceled)
+	}
 	b.finish(tx, runID)
 	b.wakeRun(tx, runID)
 }
 
 func (b *book) finish(tx *journal.Tx, runID string) {
+	parent := b.run(runID).GetOpened().GetParent()
 	tx.Emit(b.state.Finish(runID)...)
 	if b.run(runID) == nil {
 		b.signal(runID)
+	}
+	if parent != nil {
+		b.finish(tx, parent.GetRunId())
 	}
 }
 

@@ -23,7 +23,8 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 	}
 	call := &call{config: s.config.Load(), book: b, attempt: ledger.Attempt{
 		RunID: req.GetRun().GetId(), NodeID: req.GetNodeId(), Turn: req.GetTurn(),
-		Call: policy.Call{Kind: req.GetKind(), Final: req.GetFinal(), Hops: int64(req.GetHops())},
+		Pause: req.GetPause(), Loop: req.GetLoop(),
+		Call: policy.Call{Kind: req.GetKind(), Final: req.GetFinal(), Hops: int64(req.GetHops()), Depth: req.GetDepth(), FanOut: req.GetFanOut()},
 	}}
 	if err := call.routeOwn(req); err != nil {
 		call.routes, call.attempt.Unbounded = nil, err.Error()
@@ -77,7 +78,7 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 func (c *call) routeOwn(req *pb.CallRequest) error {
 	ladder, limit := &c.config.Ladder, int64(req.GetMaxTokens())
 	compose := func(model *config.Model, params map[string]any) (*provider.Request, error) {
-		return provider.Compose(model.Provider.API, req.GetPrompt(), params, req.GetStream() && model.Provider.Stream)
+		return provider.Compose(model.Provider.API, provider.For(model.Name, req.GetPrompt()), params, req.GetStream() && model.Provider.Stream)
 	}
 	if req.GetModel() != "" {
 		model, err := c.config.Model(req.GetModel(), "")
@@ -96,13 +97,19 @@ func (c *call) routeOwn(req *pb.CallRequest) error {
 	if ladder.Tiers[from] == nil { // the ladder has changed since the run began
 		from = ladder.DefaultTier
 	}
-	return c.addTiers(ladder.Down(from, req.GetKind() == policy.Explore), limit, func(tier *config.Tier, model *config.Model) (*provider.Request, error) {
+	tiers := ladder.Within(req.GetLadder(), from, req.GetKind() == policy.Explore)
+	if len(tiers) == 0 {
+		return fmt.Errorf("none of the run's tiers, %v, is configured for this kind of hop", req.GetLadder())
+	}
+	// A conversation with tool calls is written for one model.
+	shared := len(req.GetPrompt().GetTools()) == 0
+	return c.addTiers(tiers, limit, func(tier *config.Tier, model *config.Model) (*provider.Request, error) {
 		// A tier's params are written for its first model's API.
 		params := tier.Params
 		if model.Provider.API != tier.Models[0].Provider.API {
 			params = nil
 		}
-		if n := len(c.routes); n > 0 && c.routes[n-1].model.Provider == model.Provider && len(params)+len(c.routes[n-1].tier.Params) == 0 {
+		if n := len(c.routes); shared && n > 0 && c.routes[n-1].model.Provider == model.Provider && len(params)+len(c.routes[n-1].tier.Params) == 0 {
 			return c.routes[n-1].request, nil
 		}
 		return compose(model, params)

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +46,9 @@ func opening(cfg *config.Config, kind pb.RunKind, payer principal.Path, budget, 
 // openRun opens a run, or finds the one that its job key has.
 func (b *book) openRun(tx *journal.Tx, runID string, opened *pb.RunOpened) (string, error) {
 	id, events, err := b.state.Open(tx.Now, runID, opened)
-	if err != nil {
+	if errors.Is(err, ledger.ErrClosed) {
+		return "", coded(err)
+	} else if err != nil {
 		return "", connect.Errorf(connect.CodeAlreadyExists, "%v: repeat the first request exactly, or use another job key", err)
 	}
 	tx.Emit(events...)
@@ -56,10 +57,18 @@ func (b *book) openRun(tx *journal.Tx, runID string, opened *pb.RunOpened) (stri
 
 func (s internalService) OpenRun(ctx context.Context, req *pb.OpenRunRequest) (*pb.OpenRunResponse, error) {
 	cfg, payer := s.config.Load(), principal.Path(req.GetPrincipal())
-	opened, err := opening(cfg, req.GetKind(), payer, req.GetBudget(), req.GetJobKey())
+	budget := req.GetBudget()
+	if req.GetParent() != nil {
+		var err error
+		if budget, err = s.subCeiling(ctx, req); err != nil {
+			return nil, err
+		}
+	}
+	opened, err := opening(cfg, req.GetKind(), payer, budget, req.GetJobKey())
 	if err != nil {
 		return nil, err
 	}
+	opened.Parent = req.GetParent()
 	opened.Limits, opened.JobDigest, opened.Traceparent = req.GetLimits(), req.GetJobDigest(), req.GetTraceparent()
 	if req.GetKind() == pb.RunKind_RUN_KIND_PLANNED {
 		ceiling, cheapest := money.Of(opened.GetBudget()), cfg.Ladder.First(false)
@@ -73,7 +82,10 @@ func (s internalService) OpenRun(ctx context.Context, req *pb.OpenRunRequest) (*
 	}
 	response := new(pb.OpenRunResponse)
 	return response, b.lane.Commit(ctx, func(tx *journal.Tx) (err error) {
-		if err = s.rates.take(tx.Now, b, payer.Full()); err == nil {
+		if opened.GetParent() == nil { // a sub-run is no request
+			err = s.rates.take(tx.Now, b, payer.Full())
+		}
+		if err == nil {
 			response.RunId, err = b.openRun(tx, req.GetRun().GetId(), opened)
 		}
 		return err
@@ -154,7 +166,8 @@ func (s internalService) Quote(ctx context.Context, req *pb.QuoteRequest) (*pb.Q
 		response.Tiers = append(response.Tiers, &pb.QuoteResponse_Tier{Name: name, Hold: min(offer.Hold(tier.MaxTokens), money.Max).String()})
 	}
 	return response, s.read(ctx, req.GetRun(), func(tx *journal.Tx, b *book, run *pb.RunAccount) {
-		response.Left, response.Reserve = b.state.Left(tx.Now, b.rules(), req.GetRun().GetId()).String(), cmp.Or(run.GetOpened().GetReserve(), "0")
+		response.Left, response.Reserve = b.state.Left(tx.Now, b.rules(), req.GetRun().GetId()).String(), money.Amount(run.GetReserve()).String()
+		response.Budget = money.Amount(run.GetCeiling()).String()
 	})
 }
 
