@@ -94,6 +94,9 @@ type Files map[string]string
 // Flat is one tier whose cap cannot be lowered, and on which a call holds exactly $0.0001 for each token of its cap.
 const Flat = "order: [" + Cheap + "]\ntiers:\n  " + Cheap + ": {model: mock/flat, max_tokens: 10000}\n"
 
+// EveryAPI is a providers.yaml whose mock serves each compatible endpoint.
+const EveryAPI = `providers: {mock: {api: openai-chat, base_url: MOCK_URL/v1, api_key_env: MOCK_API_KEY, also: {openai-responses: "", anthropic: ""}}}`
+
 // Config writes a configuration for the mock into a folder, with some files replaced.
 func (m *Mock) Config(dir string, replaced Files) error {
 	var pricing strings.Builder
