@@ -43,6 +43,7 @@ func newEnv(t *testing.T, files testbed.Files) *env {
 	e.Writer, err = testbed.NewWriter(ctx, filepath.Join(home, "journal"))
 	e.must(err)
 	e.options = telemetry.Options{
+		Getenv:  func(string) string { return "" },
 		Journal: e.Journal, Config: new(config.Live), Log: slog.New(slog.NewTextHandler(t.Output(), nil)), SpendPath: filepath.Join(home, "projections", "spend.db"),
 	}
 	e.options.Config.Store(cfg)

@@ -2,6 +2,7 @@
 //
 // It only reads the journal, so nothing here can delay a run. Reports, metrics
 // and webhooks share one consumer, which decodes each commit once for all three.
+// Spans have their own, which waits for the collector.
 package telemetry
 
 import (
@@ -32,17 +33,22 @@ type Options struct {
 	Journal *journal.Journal
 	Config  *config.Live
 	Log     *slog.Logger
+	// Getenv gives the OTEL_ variables.
+	Getenv func(string) string
+	// Runs is asked for a run's events, as the caller of GetTrace.
+	Runs stipendv1connect.RunServiceClient
 	// SpendPath is the spend projection's file, which may be deleted.
 	SpendPath string
 }
 
-// Telemetry serves reports. [Telemetry.Project] keeps them up to date.
+// Telemetry serves reports and traces. [Telemetry.Project] keeps the reports up to date.
 type Telemetry struct {
 	Options
 	projection *projection.Projection
 	spend      *spend.Store
 	meter      *meter.Folder
 	outbox     *alert.Outbox
+	capture    bool
 }
 
 // Open opens the store. Metrics count what is committed from now on.
@@ -51,7 +57,7 @@ func Open(ctx context.Context, o Options) (*Telemetry, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, charges := &Telemetry{Options: o, meter: new(meter.Folder), outbox: alert.NewOutbox(o.Journal.ID(), o.Config, o.Log)}, new(spend.Folder)
+	t, charges := &Telemetry{Options: o, capture: capturing(o.Getenv), meter: new(meter.Folder), outbox: alert.NewOutbox(o.Journal.ID(), o.Config, o.Log)}, new(spend.Folder)
 	p, err := projection.Open(ctx, o.Journal, o.SpendPath, spend.Schema+meter.Schema+alert.Schema, projection.Folders{charges, t.meter, t.outbox}, o.Log)
 	if err != nil {
 		return nil, err
@@ -89,4 +95,5 @@ func (t *Telemetry) Project(ctx context.Context) error {
 // RegisterPublic serves what users call.
 func (t *Telemetry) RegisterPublic(server *connect.Server) {
 	stipendv1connect.RegisterSpendServiceHandler(server, spendService{t})
+	stipendv1connect.RegisterTraceServiceHandler(server, traceService{t})
 }

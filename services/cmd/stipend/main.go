@@ -66,7 +66,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("stipend", versionText()) },
 	})
-	root.AddCommand(spendCommand())
+	root.AddCommand(spendCommand(), traceCommand())
 	root.AddCommand(consoleCommand())
 	root.AddCommand(execCommand(), accountsCommand(), unconfirmedCommand(), modelsCommand(), pricesCommand())
 	cmd, err := root.ExecuteContextC(context.Background())

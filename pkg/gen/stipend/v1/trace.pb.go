@@ -31,7 +31,7 @@ const (
 	SpanRole_SPAN_ROLE_LOOP SpanRole = 2
 	SpanRole_SPAN_ROLE_PLAN SpanRole = 3
 	SpanRole_SPAN_ROLE_NODE SpanRole = 4
-	// One attempt at a provider.
+	// One attempt at a provider or a paid tool, or the correction of an unconfirmed one.
 	SpanRole_SPAN_ROLE_CALL SpanRole = 5
 	SpanRole_SPAN_ROLE_TOOL SpanRole = 6
 )
@@ -231,9 +231,9 @@ type Span struct {
 	End *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end,proto3" json:"end,omitempty"`
 	// Empty unless the span failed.
 	Error string `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
-	// Only a call has a cost, so costs add up to the ledger's.
+	// Only a call has a cost, so costs add up to the ledger's. A correction has the difference, which may be negative.
 	Cost string `protobuf:"bytes,9,opt,name=cost,proto3" json:"cost,omitempty"`
-	// The cost is a whole hold whose outcome is unknown.
+	// The cost is a whole hold whose outcome is still unknown.
 	Unconfirmed bool `protobuf:"varint,10,opt,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
 	// The costs of this span and of all below it.
 	Subtotal string `protobuf:"bytes,11,opt,name=subtotal,proto3" json:"subtotal,omitempty"`

@@ -40,7 +40,7 @@ var (
 
 // TraceServiceClient is a client for the stipend.v1.TraceService service.
 type TraceServiceClient interface {
-	// Builds a run's spans from its events, with the ids and times that a collector gets. Needs the read right.
+	// Builds the spans of a run and its sub-runs from their events, with the ids and times that a collector gets. Needs the read right.
 	GetTrace(context.Context, *v1.GetTraceRequest) (*v1.GetTraceResponse, error)
 }
 
@@ -52,7 +52,7 @@ func NewTraceServiceClient(client *connect.Client) TraceServiceClient {
 
 // TraceServiceHandler is an implementation of the stipend.v1.TraceService service.
 type TraceServiceHandler interface {
-	// Builds a run's spans from its events, with the ids and times that a collector gets. Needs the read right.
+	// Builds the spans of a run and its sub-runs from their events, with the ids and times that a collector gets. Needs the read right.
 	GetTrace(context.Context, *v1.GetTraceRequest) (*v1.GetTraceResponse, error)
 }
 

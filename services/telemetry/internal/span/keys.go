@@ -1,0 +1,67 @@
+package span
+
+import "go.opentelemetry.io/otel/attribute"
+
+// OpenTelemetry's GenAI conventions. Its Go packages no longer have them.
+const (
+	keyOperation     = attribute.Key("gen_ai.operation.name")
+	keyProvider      = attribute.Key("gen_ai.provider.name")
+	keyRequestModel  = attribute.Key("gen_ai.request.model")
+	keyMaxTokens     = attribute.Key("gen_ai.request.max_tokens")
+	keyResponseModel = attribute.Key("gen_ai.response.model")
+	keyFinishReasons = attribute.Key("gen_ai.response.finish_reasons")
+	keyInputTokens   = attribute.Key("gen_ai.usage.input_tokens")
+	keyOutputTokens  = attribute.Key("gen_ai.usage.output_tokens")
+	keyCacheRead     = attribute.Key("gen_ai.usage.cache_read.input_tokens")
+	keyCacheWrite    = attribute.Key("gen_ai.usage.cache_write.input_tokens")
+	keyReasoning     = attribute.Key("gen_ai.usage.reasoning.output_tokens")
+	keyConversation  = attribute.Key("gen_ai.conversation.id")
+	keyWorkflow      = attribute.Key("gen_ai.workflow.name")
+	keyAgent         = attribute.Key("gen_ai.agent.name")
+	keyTool          = attribute.Key("gen_ai.tool.name")
+	keyToolCall      = attribute.Key("gen_ai.tool.call.id")
+	keyErrorType     = attribute.Key("error.type")
+
+	// These are content.
+	keyInputMessages  = attribute.Key("gen_ai.input.messages")
+	keyOutputMessages = attribute.Key("gen_ai.output.messages")
+	keyToolArguments  = attribute.Key("gen_ai.tool.call.arguments")
+	keyToolResult     = attribute.Key("gen_ai.tool.call.result")
+)
+
+// Stipend's own.
+const (
+	keyRole       = attribute.Key("stipend.role")
+	keyRun        = attribute.Key("stipend.run.id")
+	keyPrincipal  = attribute.Key("stipend.principal")
+	keyJobKey     = attribute.Key("stipend.job_key")
+	keyBudget     = attribute.Key("stipend.budget")
+	keySimulated  = attribute.Key("stipend.simulated")
+	keyState      = attribute.Key("stipend.state")
+	keyRound      = attribute.Key("stipend.round")
+	keyPlanner    = attribute.Key("stipend.planner")
+	keyAdded      = attribute.Key("stipend.nodes_added")
+	keyNode       = attribute.Key("stipend.node.id")
+	keySkill      = attribute.Key("stipend.node.skill")
+	keyKind       = attribute.Key("stipend.node.kind")
+	keyReused     = attribute.Key("stipend.node.reused")
+	keyCost       = attribute.Key("stipend.cost")
+	keyCurrency   = attribute.Key("stipend.currency")
+	keyCharge     = attribute.Key("stipend.charge.id")
+	keyStatus     = attribute.Key("stipend.charge.status")
+	keyHeld       = attribute.Key("stipend.held")
+	keyRequestID  = attribute.Key("stipend.provider_request_id")
+	keyPrices     = attribute.Key("stipend.price_version")
+	keyTier       = attribute.Key("stipend.tier")
+	keyAskedTier  = attribute.Key("stipend.requested_tier")
+	keyDecision   = attribute.Key("stipend.decision")
+	keyCause      = attribute.Key("stipend.cause")
+	keyReason     = attribute.Key("stipend.reason")
+	keyNeeded     = attribute.Key("stipend.needed")
+	keyLeft       = attribute.Key("stipend.left")
+	keyAllowance  = attribute.Key("stipend.allowance")
+	keyApproval   = attribute.Key("stipend.approval.id")
+	keyBy         = attribute.Key("stipend.by")
+	keyAttempt    = attribute.Key("stipend.attempt")
+	decisionEvent = "stipend.decision"
+)
