@@ -96,3 +96,12 @@ func (a Alerts) shown() Alerts {
 	}
 	return a
 }
+
+// SecretEnvs name the variables that an agent's program must not see: providers' keys, and webhooks' secrets.
+func (c *Config) SecretEnvs() []string {
+	names := slices.Clone(c.KeyEnvs)
+	for _, w := range c.Alerts.Webhooks {
+		names = append(names, w.SecretEnv)
+	}
+	return names
+}

@@ -61,7 +61,7 @@ func (s jobService) OpenJob(ctx context.Context, req *pb.OpenJobRequest) (*pb.Op
 	if err != nil {
 		return nil, err
 	}
-	response := &pb.OpenJobResponse{ProviderKeyEnvs: t.config.KeyEnvs}
+	response := &pb.OpenJobResponse{ProviderKeyEnvs: t.config.SecretEnvs()}
 	return response, t.book.answer(ctx, func(tx *journal.Tx) error {
 		if err := t.open(tx); err != nil {
 			return err

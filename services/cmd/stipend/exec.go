@@ -74,7 +74,7 @@ func (o *execOptions) run(cmd *cobra.Command, args []string) error {
 		fmt.Fprintf(os.Stderr, "stipend: this job key's ceiling was set earlier, and %s %s of it is left\n", before.GetRemaining(), before.GetCurrency())
 	}
 	if own, err := config.Load(o.configDir(), os.Getenv); err == nil { // the server may be another machine's
-		keyEnvs = append(keyEnvs, own.KeyEnvs...)
+		keyEnvs = append(keyEnvs, own.SecretEnvs()...)
 	}
 
 	code, runErr := child.Run(ctx, program, args[1:], child.Environ(os.Environ(), keyEnvs, c.URL, job.GetRunKey()))
