@@ -22,6 +22,9 @@ type Span struct {
 // Spans are the spans of one run and its sub-runs.
 type Spans []Span
 
+// rounding allows for a backend that keeps a start and a duration in microseconds.
+const rounding = 1000
+
 // allowedParents are the roles that each role may be directly below.
 var allowedParents = map[string][]string{
 	"run": {"node"}, "loop": {"run"}, "plan": {"loop"}, "node": {"loop"}, "tool": {"node"}, "call": {"plan", "node", "tool", "run", "call"},
@@ -48,7 +51,7 @@ func (spans Spans) Hierarchy(run *pb.Run) error {
 		case role == "run" && s.Attributes["stipend.run.id"] == run.GetId():
 		case !slices.Contains(allowedParents[role], parentRole), role == "call" && parentRole == "run" && run.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL:
 			return fmt.Errorf("%s is below %q", s.Name, parent.Name)
-		case s.End < s.Start || s.Start < parent.Start || s.End > parent.End && parentRole != "call":
+		case s.End < s.Start || s.Start < parent.Start || s.End > parent.End+rounding && parentRole != "call":
 			return fmt.Errorf("%s is outside the time of %s", s.Name, parent.Name)
 		}
 	}

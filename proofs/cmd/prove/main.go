@@ -11,9 +11,14 @@ import (
 
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
+	"github.com/stipend-run/stipend/proofs/internal/reports"
+	"github.com/stipend-run/stipend/proofs/internal/traces"
 )
 
 var proofs = []harness.Proof{
+	traces.Export,
+	traces.Jaeger,
+	reports.Spend,
 	chaos.Kills,
 }
 
