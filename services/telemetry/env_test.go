@@ -10,6 +10,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connectinprocess"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/stipend-run/stipend/internal/testbed"
 	"github.com/stipend-run/stipend/pkg/auth"
@@ -25,6 +26,7 @@ type env struct {
 	ctx     context.Context //nolint:containedctx // a test's deadline
 	options telemetry.Options
 	spend   stipendv1connect.SpendServiceClient
+	reader  *sdkmetric.ManualReader
 	stop    func()
 }
 
@@ -57,6 +59,7 @@ func newEnv(t *testing.T, files testbed.Files) *env {
 }
 
 func (e *env) up() {
+	e.newMeter()
 	service, err := telemetry.Open(e.ctx, e.options)
 	e.must(err)
 	server := connect.NewServer(auth.Interceptor(everyoneIsAdmin{}))

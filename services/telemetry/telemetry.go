@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect/v2"
-	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
@@ -33,6 +33,7 @@ type Options struct {
 	Journal *journal.Journal
 	Config  *config.Live
 	Log     *slog.Logger
+	Meter   metric.Meter
 	// Getenv gives the OTEL_ variables.
 	Getenv func(string) string
 	// Runs is asked for a run's events, as the caller of GetTrace.
@@ -71,7 +72,7 @@ func Open(ctx context.Context, o Options) (*Telemetry, error) {
 
 // Project keeps reports and metrics up to date, and sends webhooks, until the context ends.
 func (t *Telemetry) Project(ctx context.Context) error {
-	metrics, err := t.meter.Register(otel.Meter("stipend/telemetry"), t.projection, t.spend.Folder.Unconfirmed)
+	metrics, err := t.meter.Register(t.Meter, t.projection, t.spend.Folder.Unconfirmed)
 	if err != nil {
 		return errors.Join(err, t.projection.DB.Close())
 	}

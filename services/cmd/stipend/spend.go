@@ -60,7 +60,7 @@ func spendCommand() *cobra.Command {
 	flags.StringVar(&o.zone, "time-zone", "UTC", "the IANA zone of dates and periods")
 	flags.StringVar(&o.filter.Principal, "principal", "", "only charges at or below this principal")
 	flags.StringVar(&o.filter.Provider, "provider", "", "only this provider's charges")
-	flags.StringVar(&o.filter.Model, "model", "", "only this provider/model's charges")
+	flags.StringVar(&o.filter.Model, "model", "", "only this model's charges, with or without provider/")
 	flags.StringVar(&o.filter.Tool, "tool", "", "only this tool's charges")
 	flags.StringVar(&o.filter.RunId, "run", "", "only this run's charges")
 	flags.StringVar(&o.status, "status", "", "only settled, or only unconfirmed charges")

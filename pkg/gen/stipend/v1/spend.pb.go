@@ -113,7 +113,7 @@ type SpendFilter struct {
 	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
 	// Only charges at or below this principal. Default: the key's.
 	Principal string `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
-	// provider/model.
+	// provider/model, or the model alone for every provider of it.
 	Model    string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	Provider string `protobuf:"bytes,5,opt,name=provider,proto3" json:"provider,omitempty"`
 	Tool     string `protobuf:"bytes,6,opt,name=tool,proto3" json:"tool,omitempty"`

@@ -7,12 +7,18 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 )
 
-const chargesPage = 1000
+const (
+	chargesPage = 1000
+	// parallelReads hides the round trips to JetStream: on a quiet server, each charge has a commit of its own.
+	parallelReads = 16
+)
 
 // List returns a page of the charges at or below a principal. It reads them from the journal itself.
 func (s *Store) List(ctx context.Context, under principal.Path, req *pb.ListChargesRequest) (*pb.ListChargesResponse, error) {
@@ -29,26 +35,35 @@ func (s *Store) List(ctx context.Context, under principal.Path, req *pb.ListChar
 		found = found[:limit]
 		response.NextPageToken = fmt.Sprintf("%d-%d", found[limit-1].quarter, found[limit-1].position)
 	}
-	var commit uint64
-	var events []*pb.Event
-	for _, at := range found {
-		if at.position.commit() != commit {
-			commit = at.position.commit()
-			if events, err = s.Read(ctx, commit); err != nil {
-				return nil, err
-			}
+	response.Charges = make([]*pb.ListedCharge, len(found))
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(parallelReads)
+	for first, next := 0, 0; first < len(found); first = next {
+		for next < len(found) && found[next].position.commit() == found[first].position.commit() {
+			next++
 		}
+		places, into := found[first:next], response.GetCharges()[first:next]
+		readers.Go(func() error { return s.fetch(ctx, places, into) })
+	}
+	return response, readers.Wait()
+}
+
+// fetch reads charges that are all in one commit.
+func (s *Store) fetch(ctx context.Context, places []cursor, into []*pb.ListedCharge) error {
+	events, err := s.Read(ctx, places[0].position.commit())
+	if err != nil {
+		return err
+	}
+	for i, at := range places {
 		if at.position.index() >= len(events) {
-			return nil, errDamaged
+			return errDamaged
 		}
 		event := events[at.position.index()]
 		charge := event.GetCharged().GetCharge()
 		of := series{model: charge.GetModel()}
-		response.Charges = append(response.Charges, &pb.ListedCharge{
-			Charge: charge, RunId: event.GetRunId(), Provider: of.provider(), Simulated: of.simulated(), Recorded: event.GetTime(),
-		})
+		into[i] = &pb.ListedCharge{Charge: charge, RunId: event.GetRunId(), Provider: of.provider(), Simulated: of.simulated(), Recorded: event.GetTime()}
 	}
-	return response, nil
+	return nil
 }
 
 // find returns the places of a request's next charges, in order: all of them, or at least so many.

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"math"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,8 +82,9 @@ func (s *Store) begin(ctx context.Context, under principal.Path, filter *pb.Spen
 	s.Guard.Unlock()
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	for _, one := range sc.series {
+		_, bareModel, _ := strings.Cut(one.model, "/")
 		sc.selected = append(sc.selected, under.Covers(principal.Path(one.principal)) &&
-			is(filter.GetModel(), one.model) && is(filter.GetProvider(), one.provider()) && is(filter.GetTool(), one.tool))
+			(is(filter.GetModel(), one.model) || is(filter.GetModel(), bareModel)) && is(filter.GetProvider(), one.provider()) && is(filter.GetTool(), one.tool))
 	}
 	return sc, nil
 }

@@ -22,7 +22,7 @@ func TestSpendMatchesTheBill(t *testing.T) {
 	equal(t, "the dearest tenant", report.GetRows()[0].GetPrincipal()+" "+report.GetRows()[0].GetTotals().GetSpent(), "acme "+acme.GetLedger().GetSpent())
 
 	reader := e.as("other", pb.Right_RIGHT_READ)
-	listed, err := reader.Spend.ListCharges(e.ctx, &pb.ListChargesRequest{})
+	listed, err := reader.Spend.ListCharges(e.ctx, &pb.ListChargesRequest{Filter: &pb.SpendFilter{Model: "small"}})
 	e.must(err)
 	equal(t, "charges", len(listed.GetCharges()), 2)
 	first := listed.GetCharges()[0]
