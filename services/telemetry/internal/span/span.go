@@ -86,7 +86,8 @@ func (s *Span) note(at time.Time, name string, attributes ...attribute.KeyValue)
 	case len(s.Events) == mostEvents:
 		s.DroppedEvents++
 	default:
-		s.begin(at).Events = append(s.Events, sdktrace.Event{Name: name, Time: at, Attributes: appendSet(make([]attribute.KeyValue, 0, len(attributes)), attributes)})
+		s.begin(at)
+		s.Events = append(s.Events, sdktrace.Event{Name: name, Time: at, Attributes: appendSet(make([]attribute.KeyValue, 0, len(attributes)), attributes)})
 	}
 }
 
