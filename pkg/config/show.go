@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -51,11 +52,22 @@ func (c *Config) Show(w io.Writer) error {
 	return nil
 }
 
+var decimal = regexp.MustCompile(`^\d+(\.\d+)?$`)
+
 // WriteYAML writes one value in the style of the configuration files.
 func WriteYAML(w io.Writer, value any) error {
+	var document yaml.Node
+	if err := document.Encode(value); err != nil {
+		return err
+	}
+	eachText(&document, func(scalar *yaml.Node) {
+		if decimal.MatchString(scalar.Value) { // it is read back as text, so it needs no quotes
+			scalar.Tag, scalar.Style = "", 0
+		}
+	})
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(value); err != nil {
+	if err := encoder.Encode(&document); err != nil {
 		return err
 	}
 	return encoder.Close()

@@ -39,7 +39,7 @@ func ParseYAML(data []byte) (map[string]any, error) {
 		case root.Kind != yaml.MappingNode:
 			return nil, fmt.Errorf("line %d: expected keys with values", root.Line)
 		}
-		keepText(&document)
+		eachText(&document, keepText)
 		if err := document.Decode(&values); err != nil {
 			return nil, err
 		}
@@ -47,16 +47,21 @@ func ParseYAML(data []byte) (map[string]any, error) {
 	}
 }
 
-func keepText(node *yaml.Node) {
+func keepText(scalar *yaml.Node) {
+	if scalar.Tag == "!!null" {
+		scalar.Value = ""
+	}
+	scalar.Tag = "!!str"
+}
+
+// eachText visits the scalars that are read as text.
+func eachText(node *yaml.Node, visit func(scalar *yaml.Node)) {
 	if node.Kind == yaml.ScalarNode && node.Tag != "!!merge" {
-		if node.Tag == "!!null" {
-			node.Value = ""
-		}
-		node.Tag = "!!str"
+		visit(node)
 	}
 	for i, child := range node.Content {
 		if node.Kind != yaml.MappingNode || i%2 == 0 || !slices.Contains(verbatim, node.Content[i-1].Value) {
-			keepText(child)
+			eachText(child, visit)
 		}
 	}
 }
