@@ -60,3 +60,19 @@ $(TOOLS)/buf: tools/go.mod
 $(TOOLS)/golangci-lint: tools/go.mod
 	cd tools && go build -o $(TOOLS)/ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 	@touch $@
+
+# The console's built files are committed, so that building the product needs no Node.js.
+CONSOLE := services/bridge/console
+.PHONY: console check-console
+
+console: $(TOOLS)/buf $(CONSOLE)/node_modules ## Rebuild the console from its source and proto/; needs npm
+	cd $(CONSOLE) && $(TOOLS)/buf generate && npm run --silent build
+
+check-console: console ## Type-check and lint the console, and fail if its committed build is stale
+	cd $(CONSOLE) && npm run --silent check
+	$(CONSOLE)/node_modules/.bin/eslint --config $(CONSOLE)/eslint.config.js proofs/internal/watch
+	@test -z "$$(git status --porcelain $(CONSOLE)/dist)" || { git status --short $(CONSOLE)/dist; echo 'run make console, and commit'; exit 1; }
+
+$(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
+	cd $(CONSOLE) && npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
