@@ -3,9 +3,11 @@ export GOWORK := off
 export CGO_ENABLED ?= 0
 
 TOOLS := $(CURDIR)/bin/tools
+PYTHON := bin/venv/.installed
+NODE_CLIENTS := proofs/clients/node_modules/.package-lock.json
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo devel)
 
-.PHONY: help up build test race lint generate check-generated proofs proofs-live bench chaos interop
+.PHONY: help up build test race lint lint-scripts generate check-generated proofs proofs-live bench chaos interop
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,6 +30,11 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Lint Go and protobuf
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --diff --exit-code
 
+lint-scripts: $(PYTHON) $(NODE_CLIENTS) ## Lint and type-check the Python and TypeScript outside the console
+	bin/venv/bin/ruff check --no-cache .
+	bin/venv/bin/mypy --strict --cache-dir bin/mypy $$(git ls-files --cached --others --exclude-standard 'proofs/*.py')
+	npm --prefix proofs/clients run --silent check
+
 generate: $(TOOLS)/buf ## Regenerate pkg/gen from proto/
 	$(TOOLS)/buf generate
 
@@ -41,7 +48,7 @@ PROVE = cd proofs && go run ./cmd/prove -binary ../bin/stipend $(ARGS)
 proofs: build ## Run the proofs, or one with P=p2
 	$(PROVE) $(or $(P),proofs)
 
-proofs-live: build ## Run against a small real model on loopback; needs micromamba and python3
+proofs-live: build $(PYTHON) ## Run against a small real model on loopback; needs micromamba and python3
 	$(PROVE) live
 
 bench: build ## Run the benchmarks, or one with P=bench-steps
@@ -50,7 +57,7 @@ bench: build ## Run the benchmarks, or one with P=bench-steps
 chaos: build ## Kill the server 200 times under load, and audit the ledger
 	$(PROVE) $(or $(P),chaos)
 
-interop: build ## Run outside clients and the browser, or one check with P=NAME; needs Linux, npm, python3 and micromamba
+interop: build $(PYTHON) $(NODE_CLIENTS) ## Run outside clients and the browser, or one check with P=NAME; needs Linux, npm, python3 and micromamba
 	$(PROVE) $(or $(P),interop)
 
 $(TOOLS)/buf: tools/go.mod
@@ -76,3 +83,11 @@ check-console: console ## Type-check and lint the console, and fail if its commi
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
 	cd $(CONSOLE) && npm ci --ignore-scripts --no-audit --no-fund
 	@touch $@
+
+$(PYTHON): proofs/clients/requirements.txt
+	python3 -m venv bin/venv
+	bin/venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(NODE_CLIENTS): proofs/clients/package-lock.json
+	npm --prefix proofs/clients ci --no-audit --no-fund

@@ -9,13 +9,25 @@ import (
 	"os/signal"
 	"path/filepath"
 
+	"github.com/stipend-run/stipend/proofs/internal/ceilings"
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
+	"github.com/stipend-run/stipend/proofs/internal/clients"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
+	"github.com/stipend-run/stipend/proofs/internal/live"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
+	"github.com/stipend-run/stipend/proofs/internal/speed"
 	"github.com/stipend-run/stipend/proofs/internal/traces"
 )
 
 var proofs = []harness.Proof{
+	ceilings.Every,
+	ceilings.Runaway,
+	ceilings.Ladder,
+	live.Model,
+	clients.Exec,
+	speed.Steps,
+	speed.Gateway,
+	speed.Holds,
 	traces.Export,
 	traces.Jaeger,
 	reports.Spend,
@@ -23,6 +35,7 @@ var proofs = []harness.Proof{
 }
 
 func main() {
+	speed.ServeProxy()
 	var args harness.Arguments
 	flag.StringVar(&args.Binary, "binary", "../bin/stipend", "the built binary")
 	flag.StringVar(&args.Out, "out", "out", "the folder for reports")

@@ -62,3 +62,12 @@ func (r *Report) isolatedEnv(home string) []string {
 		testbed.DataEnv + "=" + os.Getenv(testbed.DataEnv),
 	}
 }
+
+// Source is the absolute path of a file of this module, in whose folder the proofs run.
+func Source(path string) string {
+	absolute, _ := filepath.Abs(path)
+	return absolute
+}
+
+// Python has the packages of clients/requirements.txt. The Makefile installs it.
+var Python = Source("../bin/venv/bin/python")
