@@ -22,6 +22,8 @@ type Config struct {
 	Pricing   Pricing
 	Providers map[string]*Provider
 	Ladder    Ladder
+	Tools     Tools
+	Agents    Agents
 	Alerts    Alerts
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog

@@ -16,7 +16,7 @@ import (
 const PlannerRole = "planner"
 
 // Roles are the keys of role_tiers: the planner, and the skills that call a model.
-var Roles = []string{PlannerRole, "llm", "researcher", "distiller", "summariser", "formatter", "validator", "answer"}
+var Roles = []string{PlannerRole, "llm", "agent", "researcher", "distiller", "summariser", "formatter", "validator", "answer"}
 
 // Ladder is tiers.yaml.
 type Ladder struct {

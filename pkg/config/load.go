@@ -17,7 +17,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "alerts"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "alerts"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -59,6 +59,8 @@ func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) 
 	l.providers()
 	// Faults in those two would only come back as faults in the ladder.
 	l.ladder(len(l.faults) == before)
+	l.tools()
+	l.agents(len(l.faults) == before)
 	if len(l.faults) > 0 {
 		return nil, l.faults
 	}

@@ -36,7 +36,7 @@ func (c *Config) Show(w io.Writer) error {
 		}
 	}
 	documents := map[string]any{
-		"budgets": c.Budgets, "runtime": c.Runtime, "tiers": c.Ladder,
+		"budgets": c.Budgets, "runtime": c.Runtime, "tiers": c.Ladder, "tools": c.Tools, "agents": c.Agents,
 		"alerts":    c.Alerts.shown(),
 		"providers": map[string]any{"providers": providers},
 		"pricing":   map[string]any{"currency": c.Pricing.Currency, "models": prices},

@@ -19,7 +19,7 @@ import (
 )
 
 // verbatim are the keys whose values go on to others as JSON, and so keep their YAML types.
-var verbatim = []string{"params"}
+var verbatim = []string{"params", "schema", "body", "arguments", "needsApproval", "needs_approval"}
 
 // ParseYAML reads one document of keys and values. Scalars stay text, so that an amount means exactly its digits.
 func ParseYAML(data []byte) (map[string]any, error) {
@@ -134,7 +134,7 @@ func fromText(from, to reflect.Value) (any, error) {
 		to.SetZero() // a list replaces the default; the decoder would write over it in place
 	}
 	if !isText {
-		if kind := to.Kind(); kind < reflect.Array || kind == reflect.String {
+		if kind := to.Kind(); kind < reflect.Array && (kind != reflect.Bool || from.Kind() != kind) || kind == reflect.String {
 			return nil, errors.New("expected one value, not a list or keys")
 		}
 		return from.Interface(), nil
