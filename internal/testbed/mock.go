@@ -32,7 +32,7 @@ const (
 )
 
 // Env is a server's whole environment.
-var Env = map[string]string{"STIPEND_ADMIN_KEY": AdminKey, "MOCK_API_KEY": ProviderKey, "WEBHOOK_SECRET": WebhookSecret}
+var Env = map[string]string{"STIPEND_ADMIN_KEY": AdminKey, "MOCK_API_KEY": ProviderKey, "SANDBOX_KEY": SandboxKey, "WEBHOOK_SECRET": WebhookSecret}
 
 // prices are dollars per million input, cached and output tokens. A flat call costs $0.0001 an output token, and nothing else.
 var prices = map[string][3]string{

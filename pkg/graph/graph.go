@@ -25,7 +25,23 @@ type Node struct {
 	// End is nil until the node has ended.
 	End *pb.NodeEnded
 
+	// Breadth is the node's place, from 1, among the children of a parent, whichever is highest.
+	// For a node without one, it is its place among those that were added with it.
+	Breadth int32
+
 	liveParents int
+	depth       int32
+}
+
+// Depth is the number of nodes in the longest chain that ends in this one. Ask only once its parents have ended.
+func (n *Node) Depth() int32 {
+	if n.depth == 0 {
+		for _, parent := range n.Parents {
+			n.depth = max(n.depth, parent.Depth())
+		}
+		n.depth++
+	}
+	return n.depth
 }
 
 // ID is the node's id.

@@ -136,7 +136,12 @@ func (g *Graph) patch(p *pb.GraphPatch) error {
 		g.byID[id].State = pb.NodeState_NODE_STATE_PENDING
 		g.offer(g.byID[id])
 	}
+	var roots int32
 	for _, node := range g.nodes[first:] {
+		if len(node.Parents) == 0 {
+			roots++
+			node.Breadth = roots
+		}
 		g.offer(node)
 	}
 	return nil
@@ -152,6 +157,7 @@ func link(parent, child *Node) {
 		return
 	}
 	parent.Children, child.Parents = append(parent.Children, child), append(child.Parents, parent)
+	child.Breadth = max(child.Breadth, int32(len(parent.Children)))
 	if !Ended(parent.State) {
 		child.liveParents++
 	}

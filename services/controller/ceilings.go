@@ -22,11 +22,13 @@ func (s internalService) RaiseCeiling(ctx context.Context, req *pb.RaiseCeilingR
 	if err != nil {
 		return nil, err
 	}
-	return &pb.RaiseCeilingResponse{}, b.lane.Commit(ctx, func(tx *journal.Tx) error {
+	response := new(pb.RaiseCeilingResponse)
+	return response, b.lane.Commit(ctx, func(tx *journal.Tx) error {
 		events, err := b.state.TopUp(req.GetRun().GetId(), total, b.config.Load().Budgets.ReserveFraction, req.GetBy())
 		if errors.Is(err, ledger.ErrLowered) {
 			return rpc.Invalid("%v", err)
 		}
+		response.Raised = len(events) > 0
 		tx.Emit(events...)
 		b.wake(tx, req.GetRun().GetId())
 		return coded(err)

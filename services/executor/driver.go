@@ -3,6 +3,10 @@ package executor
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -16,11 +20,29 @@ type driver struct {
 	executor *Executor
 	lane     *lane
 	config   *config.Config
+	// top is the topmost run above this one, nesting runs up, or else this run.
+	top     *run
+	nesting int
+	surface *graph.Node
 
 	// outputs are the results of succeeded nodes. The ledger has them, so they are not in the run's state.
 	outputs  map[string]string
 	running  map[string]context.CancelFunc
 	planning bool
+	// tasks may write to the journal after their nodes have ended, so the run's end waits for them.
+	tasks sync.WaitGroup
+	// What nodes had bought and begun before a restart.
+	bought map[string]map[int32]*pb.Result
+	left   map[string]leftovers
+
+	// The lane's lock guards these three: see waiting.go. pausedAt is the ceiling at which a call last paused.
+	waits    []*wait
+	strands  map[string]int
+	pausedAt string
+	// parked says that there may be waits, and nudged that they have changed.
+	parked    atomic.Bool
+	nudged    chan struct{}
+	pauseEnds <-chan time.Time
 
 	ended    chan outcome
 	proposed chan proposal
@@ -29,11 +51,16 @@ type driver struct {
 	sealed   chan struct{}
 }
 
+// newDriver needs the lane to itself.
 func (e *Executor) newDriver(l *lane, r *run) *driver {
 	d := &driver{
 		run: r, executor: e, lane: l, config: e.Config.Load(),
 		outputs: map[string]string{}, running: map[string]context.CancelFunc{},
 		ended: make(chan outcome), proposed: make(chan proposal, 1), canceled: make(chan string, 1), sealed: make(chan struct{}),
+		nudged: make(chan struct{}, 1), top: r, surface: r.surfaceNode(),
+	}
+	for r.driver = d; d.top.started.GetParent() != nil; d.nesting++ {
+		d.top = l.runs[d.top.started.GetParent().GetRunId()]
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -46,7 +73,7 @@ func (d *driver) drive(ctx context.Context, recovering bool) {
 	work, stopWork := context.WithCancel(ctx)
 	defer stopWork()
 	var err error
-	if recovering && d.stopping == nil {
+	if recovering {
 		err = d.recover(work)
 	}
 	for err == nil && d.stopping == nil {
@@ -55,6 +82,7 @@ func (d *driver) drive(ctx context.Context, recovering bool) {
 	if stopWork(); err == nil {
 		err = d.end(ctx)
 	}
+	d.tasks.Wait()
 	if err != nil && ctx.Err() == nil {
 		d.executor.Log.Error("a run cannot go on until the next start", "run", d.ref.GetId(), "error", err)
 	}
@@ -63,23 +91,12 @@ func (d *driver) drive(ctx context.Context, recovering bool) {
 	delete(d.executor.drivers, d.ref.GetId())
 }
 
-// recover fetches what the run has bought, and repeats the nodes that were running: a settled call comes back free.
-func (d *driver) recover(ctx context.Context) error {
-	bought, err := d.executor.Controller.ListResults(ctx, &pb.ListResultsRequest{Run: d.ref})
-	if err != nil {
-		return err
+// cancel has the driver end the run as canceled, unless it is ending already.
+func (d *driver) cancel(reason string) {
+	select {
+	case d.canceled <- reason:
+	default:
 	}
-	for _, entry := range bought.GetResults() {
-		if node := d.graph.Node(entry.GetNodeId()); node != nil && node.State == pb.NodeState_NODE_STATE_SUCCEEDED && node.End.GetTurn() == entry.GetTurn() {
-			d.outputs[node.ID()] = entry.GetResult().GetText()
-		}
-	}
-	for _, node := range d.graph.Nodes() {
-		if node.State == pb.NodeState_NODE_STATE_RUNNING {
-			d.launch(ctx, node)
-		}
-	}
-	return nil
 }
 
 // step starts what can start, and then takes in one thing that happened.
@@ -99,7 +116,16 @@ func (d *driver) step(ctx context.Context) error {
 		state, reason := d.verdict()
 		return d.stop(ctx, state, reason)
 	}
+	if d.parked.Load() {
+		if err := d.rest(ctx); err != nil {
+			return err
+		}
+	}
 	select {
+	case <-d.nudged:
+		return nil
+	case <-d.pauseEnds:
+		return d.endPause(ctx)
 	case result := <-d.ended:
 		return d.record(ctx, result)
 	case p := <-d.proposed:
@@ -150,8 +176,10 @@ func (d *driver) start(ctx context.Context, nodes ...*graph.Node) error {
 func (d *driver) launch(ctx context.Context, node *graph.Node) {
 	task := d.task(node)
 	ctx, d.running[node.ID()] = context.WithCancel(ctx)
-	go func() {
+	left := d.left[node.ID()]
+	d.tasks.Go(func() {
 		result := task.perform(ctx)
+		d.clear(task.spec.GetId(), left)
 		result.end.NodeId = task.spec.GetId()
 		if ctx.Err() == nil {
 			select {
@@ -159,7 +187,7 @@ func (d *driver) launch(ctx context.Context, node *graph.Node) {
 			case <-ctx.Done():
 			}
 		}
-	}()
+	})
 }
 
 // record journals the outcomes that are in. Recovery can derive a success again
@@ -169,7 +197,7 @@ func (d *driver) record(ctx context.Context, result outcome) error {
 	derivable := true
 	for more := true; more; {
 		if id := result.end.GetNodeId(); d.release(id) {
-			if result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED {
+			if result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED && result.end.Output == nil {
 				d.outputs[id] = result.output
 			}
 			derivable = derivable && result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED
@@ -201,40 +229,74 @@ func (d *driver) release(id string) bool {
 func (d *driver) emit(events ...*pb.Event) (*journal.Ticket, error) {
 	return d.lane.Update(func(tx *journal.Tx) error {
 		for _, e := range events {
+			if d.waiting != nil && e.GetNodeEnded() != nil { // after a restart, it had no need to wait again
+				d.resume(tx)
+			}
 			tx.Emit(event(d.ref, e))
 		}
 		return nil
 	})
 }
 
-func (d *driver) commit(ctx context.Context, e *pb.Event) error {
-	ticket, err := d.emit(e)
+func (d *driver) commit(ctx context.Context, events ...*pb.Event) error {
+	ticket, err := d.emit(events...)
 	if err != nil {
 		return err
 	}
 	return ticket.Wait(ctx)
 }
 
+// output is what a succeeded node hands on.
+func (d *driver) output(node *graph.Node) string {
+	if succeeded(node) && node.End.Output != nil {
+		return node.End.GetOutput()
+	}
+	return d.outputs[node.ID()]
+}
+
 // stop fixes how the run ends. It is committed before the account closes, which drops the results that recovery would need.
 func (d *driver) stop(ctx context.Context, state pb.RunState, reason string) error {
+	stopping := &pb.RunStopping{State: state, Reason: reason}
+	events := []*pb.Event{{Kind: &pb.Event_RunStopping{RunStopping: stopping}}}
+	if d.started.GetParent() != nil || d.started.GetRespondAsUi() {
+		var outputs []string
+		for _, id := range d.answerNodes(state) {
+			outputs = append(outputs, d.output(d.graph.Node(id)))
+		}
+		if answer := strings.Join(outputs, "\n\n"); d.started.GetParent() != nil {
+			stopping.Answer = answer
+		} else if answer != "" {
+			events = []*pb.Event{{Kind: &pb.Event_SurfaceMade{SurfaceMade: surfaceOf(d.ref.GetId(), answer)}}, events[0]}
+		}
+	}
+	// A task that hears of it sooner would end its calls as canceled, in a run that a crash could leave running.
+	err := d.commit(ctx, events...)
 	for id := range d.running {
 		d.release(id)
 	}
-	return d.commit(ctx, &pb.Event{Kind: &pb.Event_RunStopping{RunStopping: &pb.RunStopping{State: state, Reason: reason}}})
+	return err
 }
 
-// end closes the run's account, waits for its open holds, and writes the terminal event.
+// end closes the run's account, waits for its tasks and open holds, and writes the terminal event.
 func (d *driver) end(ctx context.Context) error {
 	if d.stopping.GetState() == pb.RunState_RUN_STATE_CANCELED {
+		d.lane.read(func() { d.below(func(sub *driver) { sub.cancel("run " + d.ref.GetId() + " above it was canceled") }) })
 		if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref}); err != nil {
 			return fmt.Errorf("seal the account: %w", err)
 		}
 	}
 	close(d.sealed)
+	if d.tasks.Wait(); ctx.Err() != nil {
+		return ctx.Err()
+	}
 	if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref, Wait: true}); err != nil {
 		return fmt.Errorf("close the account: %w", err)
 	}
-	return d.commit(ctx, &pb.Event{Kind: &pb.Event_RunEnded{RunEnded: &pb.RunEnded{
-		State: d.stopping.GetState(), Reason: d.stopping.GetReason(), AnswerNodes: d.answerNodes(),
-	}}})
+	return d.lane.Commit(ctx, func(tx *journal.Tx) error {
+		tx.Emit(event(d.ref, &pb.Event{Kind: &pb.Event_RunEnded{RunEnded: &pb.RunEnded{
+			State: d.stopping.GetState(), Reason: d.stopping.GetReason(), AnswerNodes: d.answerNodes(d.stopping.GetState()),
+		}}}))
+		d.report(tx)
+		return nil
+	})
 }

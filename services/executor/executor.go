@@ -1,8 +1,12 @@
 // Package executor runs graphs, and serves runs to users.
 //
-// Each live run has one driver (driver.go), which alone changes its state
-// (state.go), through its run lane. It schedules from that state, never from a
-// projection. Money is the controller's: the executor opens a run's account
+// Each live run has one driver (driver.go), which alone changes its graph
+// (state.go), through its run lane. Each running node is a task (task.go) that
+// performs a skill (skills.go). Tasks journal their own tool calls (toolcall.go),
+// approvals and sub-runs, and park while they wait (waiting.go). The driver schedules
+// from the lane's state, never from a projection.
+//
+// Money is the controller's: the executor opens a run's account
 // before it records the run, and closes it before the run's terminal event.
 package executor
 
@@ -23,6 +27,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/pkg/runid"
+	"github.com/stipend-run/stipend/services/executor/internal/tools"
 	"github.com/stipend-run/stipend/services/executor/internal/view"
 )
 
@@ -33,6 +38,8 @@ type Options struct {
 	Log        *slog.Logger
 	Controller stipendv1connect.ControllerServiceClient
 	Planner    stipendv1connect.PlannerServiceClient
+	// Getenv reads tools' credentials.
+	Getenv func(string) string
 	// StorePath is the graph projection's file, which may be deleted.
 	StorePath string
 }
@@ -43,6 +50,9 @@ type Executor struct {
 	lanes []*lane
 	turn  atomic.Uint32
 	view  *view.View
+	tools *tools.Box
+	// calling counts the tool calls in flight.
+	calling atomic.Int64
 
 	// Drivers, and runs that are being opened, are counted in working, and stop when life ends.
 	mu      sync.Mutex
@@ -54,7 +64,7 @@ type Executor struct {
 
 // Open takes over the run lanes. Runs go on once [Executor.Resume] is called.
 func Open(ctx context.Context, o Options) (_ *Executor, err error) {
-	e := &Executor{Options: o, drivers: map[string]*driver{}}
+	e := &Executor{Options: o, drivers: map[string]*driver{}, tools: tools.New(o.Getenv, o.Log)}
 	e.life, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		if err != nil {
@@ -135,6 +145,13 @@ func (e *Executor) begin() error {
 	return nil
 }
 
+// Drain waits for the tool calls in flight, or until the context ends. A controller that is draining admits no more.
+func (e *Executor) Drain(ctx context.Context) {
+	for e.calling.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
 // Stop gives the live runs a moment to end, and leaves the rest to the next start.
 func (e *Executor) Stop(grace time.Duration) {
 	for deadline := time.Now().Add(grace); e.Live() > 0 && time.Now().Before(deadline); {
@@ -149,6 +166,7 @@ func (e *Executor) Stop(grace time.Duration) {
 func (e *Executor) Close(ctx context.Context) {
 	e.Stop(0)
 	e.working.Wait()
+	e.tools.Close()
 	for _, l := range e.lanes {
 		l.Close(ctx)
 	}

@@ -37,7 +37,7 @@ func (d *driver) plan(ctx context.Context) error {
 	}
 
 	request := &pb.PlanRequest{
-		Run: d.ref, Goal: d.started.GetPrompt(), Planner: d.planner, Round: d.patches + 1, Skills: offeredSkills(),
+		Run: d.ref, Goal: d.started.GetPrompt(), Planner: d.planner, Round: d.patches + 1, Ladder: d.started.GetLadder(),
 		Ended: slices.Clone(d.outcomes), Room: int32(room), Rejections: slices.Clone(d.rejections),
 	}
 	if len(d.rejections) > limits.MaxRepairs {
@@ -46,7 +46,7 @@ func (d *driver) plan(ctx context.Context) error {
 	for _, node := range d.graph.Nodes() {
 		shown := &pb.Node{
 			Id: node.ID(), Skill: node.Spec.GetSkill(), Tier: node.Spec.GetTier(), State: node.State,
-			Output: clip(d.outputs[node.ID()], outcomeBytes), Error: clip(node.End.GetError(), outcomeBytes),
+			Output: clip(d.output(node), outcomeBytes), Error: clip(node.End.GetError(), outcomeBytes),
 		}
 		for _, parent := range node.Parents {
 			shown.After = append(shown.After, parent.ID())
@@ -55,7 +55,13 @@ func (d *driver) plan(ctx context.Context) error {
 	}
 	d.planning = true
 	go func() {
-		response, err := persist(ctx, func() (*pb.PlanResponse, error) { return d.executor.Planner.Plan(ctx, request) })
+		var response *pb.PlanResponse
+		d.offer(ctx, request)
+		err := d.funded(ctx, "", func(pause bool) (_ *pb.Refusal, err error) {
+			request.Pause = pause
+			response, err = persist(ctx, func() (*pb.PlanResponse, error) { return d.executor.Planner.Plan(ctx, request) })
+			return response.GetPaused(), err
+		})
 		d.proposed <- proposal{request, response, err}
 	}()
 	return nil
@@ -98,7 +104,7 @@ func (d *driver) checkPatch(patch *pb.GraphPatch, room int) error {
 		} else {
 			answer, spec.Kind = spec.GetId(), ""
 		}
-		if err := complete(d.config, spec, true); err != nil {
+		if err := d.checker().node(spec); err != nil {
 			return err
 		}
 	}
@@ -118,10 +124,11 @@ func (d *driver) patch(ctx context.Context, patched *pb.Patched) error {
 	if patch := patched.GetPatch(); patch.GetFinish() {
 		patch.Cancel, patch.Wait, patch.Resume = slices.Compact(slices.Sorted(slices.Values(append(patch.Cancel, d.unfinished()...)))), nil, nil
 	}
+	err := d.commit(ctx, &pb.Event{Kind: &pb.Event_Patched{Patched: patched}})
 	for _, id := range patched.GetPatch().GetCancel() {
 		d.release(id)
 	}
-	return d.commit(ctx, &pb.Event{Kind: &pb.Event_Patched{Patched: patched}})
+	return err
 }
 
 // unfinished lists the live nodes, the answer aside.
@@ -139,7 +146,10 @@ func (d *driver) conclude(ctx context.Context) error {
 	if d.answer == nil || len(d.unfinished()) > 0 {
 		patch := &pb.GraphPatch{Finish: true, Reason: cmp.Or(d.exhausted, "nothing else is left to run")}
 		if d.answer == nil {
-			spec := &pb.NodeSpec{Id: graph.Answer, Skill: graph.Answer, Tier: d.config.Ladder.For(graph.Answer)}
+			spec := &pb.NodeSpec{Id: graph.Answer, Skill: graph.Answer}
+			if err := d.checker().node(spec); err != nil {
+				return d.stop(ctx, pb.RunState_RUN_STATE_FAILED, err.Error())
+			}
 			for n := 2; d.graph.Node(spec.GetId()) != nil; n++ {
 				spec.Id = fmt.Sprint(graph.Answer, n)
 			}

@@ -188,10 +188,7 @@ func (e *Executor) cancel(ctx context.Context, run *pb.Run, reason string) error
 		}
 		return nil
 	}
-	select {
-	case d.canceled <- reason:
-	default:
-	}
+	d.cancel(reason)
 	select {
 	case <-d.sealed:
 		return nil

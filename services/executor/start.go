@@ -11,9 +11,9 @@ import (
 	"github.com/stipend-run/stipend/pkg/auth"
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/money"
+	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/pkg/runid"
 	"github.com/stipend-run/stipend/services/executor/internal/view"
@@ -31,57 +31,80 @@ func (s runService) StartRun(ctx context.Context, req *pb.StartRunRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	n := int(s.turn.Add(1)) % len(s.lanes)
-	open := &pb.OpenRunRequest{
-		Run: &pb.RunRef{Tenant: payer.Tenant(), Id: runid.New(n)}, Kind: pb.RunKind_RUN_KIND_GRAPH,
-		Principal: string(payer), Budget: req.GetBudget(), Limits: req.GetLimits(), JobKey: req.GetJobKey(),
-	}
-	if info, ok := connect.CallInfoForServerContext(ctx); ok {
-		open.Traceparent = clip(info.RequestHeader().Get("Traceparent"), 128)
-	}
+	// A job key stands for what is asked, whichever way it is to be answered. The ledger compares principals itself.
+	var same *pb.StartRunRequest
 	if req.GetJobKey() != "" {
-		if open.JobDigest, err = digest(req); err != nil {
-			return nil, err
-		}
+		same = proto.CloneOf(req)
+		same.Wait, same.Stream, same.Principal, same.Budget = false, nil, "", normal(req.GetBudget())
 	}
-	started, err := describe(s.Config.Load(), req)
+	started, err := describe(s.Config.Load(), payer, req)
 	if err != nil {
 		return nil, err
 	}
-	if started.GetPrompt() != "" {
-		open.Kind, open.AnswerBytes = pb.RunKind_RUN_KIND_PLANNED, answerBytes(started.GetPrompt())
+	if req.GetDryRun() {
+		quote, err := s.dryRun(ctx, started, req.GetBudget())
+		return &pb.StartRunResponse{Quote: quote}, err
 	}
+	run, err := s.startRun(ctx, same, req.GetWait(), &pb.OpenRunRequest{Budget: req.GetBudget(), Limits: req.GetLimits(), JobKey: req.GetJobKey()}, started)
+	return &pb.StartRunResponse{Run: run}, err
+}
 
-	id, err := s.launch(s.lanes[n], open, started)
+// startRun starts a run that a caller asked for, with some events more. Request is what its job key stands for.
+func (s runService) startRun(ctx context.Context, request proto.Message, wait bool, open *pb.OpenRunRequest, started *pb.RunStarted, more ...*pb.Event) (*pb.Run, error) {
+	if l := open.GetLimits(); min(l.GetMaxTokens(), int64(l.GetMaxHops()), int64(l.GetMaxDuration().AsDuration()), int64(l.GetMaxDepth()), int64(l.GetMaxFanOut())) < 0 {
+		return nil, rpc.Invalid("a limit is below zero")
+	}
+	open.Run = &pb.RunRef{Tenant: principal.Path(started.GetPrincipal()).Tenant(), Id: runid.New(int(s.turn.Add(1)) % len(s.lanes))}
+	if info, ok := connect.CallInfoForServerContext(ctx); ok {
+		open.Traceparent = clip(info.RequestHeader().Get("Traceparent"), 128)
+	}
+	if open.GetJobKey() != "" {
+		data, err := proto.MarshalOptions{Deterministic: true}.Marshal(request)
+		if err != nil {
+			return nil, err
+		}
+		sum := sha256.Sum256(data)
+		open.JobDigest = sum[:16]
+	}
+	for _, e := range more {
+		event(open.GetRun(), e)
+	}
+	id, err := s.launch(open, started, more...)
 	if err != nil {
 		return nil, err
 	}
 	until := view.Started
-	if req.GetWait() {
+	if wait {
 		until = view.Settled
 	}
 	run, err := s.view.Await(ctx, id, until)
 	if err != nil && ctx.Err() == nil {
 		return nil, connect.Errorf(connect.CodeUnavailable, "run %s has started, and cannot be read just now: use GetRun", id).WithCause(err)
 	}
-	return &pb.StartRunResponse{Run: run}, err
+	return run, err
 }
 
-// launch opens the run's account and records the run, unless its job key already has one.
+// launch opens the run's account and records the run, with some events more, unless its job key already has one.
 // It does not heed the caller, who could otherwise leave an account without a run.
-func (e *Executor) launch(l *lane, open *pb.OpenRunRequest, started *pb.RunStarted) (string, error) {
+func (e *Executor) launch(open *pb.OpenRunRequest, started *pb.RunStarted, more ...*pb.Event) (string, error) {
 	if err := e.begin(); err != nil {
 		return "", err
 	}
 	defer e.working.Done()
+	if open.Kind, open.Principal = pb.RunKind_RUN_KIND_GRAPH, started.GetPrincipal(); started.GetPrompt() != "" {
+		open.Kind, open.AnswerBytes = pb.RunKind_RUN_KIND_PLANNED, answerBytes(started)
+	}
 	opened, err := e.Controller.OpenRun(e.life, open)
 	ref := open.GetRun()
 	if err != nil || opened.GetRunId() != ref.GetId() {
 		return opened.GetRunId(), err
 	}
+	n, _ := runid.Lane(ref.GetId())
+	l := e.lanes[n]
 	var d *driver
 	if err := l.Commit(e.life, func(tx *journal.Tx) error {
 		tx.Emit(event(ref, &pb.Event{Kind: &pb.Event_RunStarted{RunStarted: started}}))
+		tx.Emit(more...)
 		d = e.newDriver(l, l.runs[ref.GetId()]) // before anybody can learn of the run, and cancel it
 		return nil
 	}); err != nil {
@@ -97,25 +120,28 @@ func (e *Executor) driver(runID string) *driver {
 	return e.drivers[runID]
 }
 
-// digest identifies what a request asks for, whichever way it asks to be answered. The ledger compares principals itself.
-func digest(req *pb.StartRunRequest) ([]byte, error) {
-	same := proto.CloneOf(req)
-	same.Wait, same.Stream, same.Principal = false, nil, ""
-	if budget, err := money.Parse(same.GetBudget()); err == nil {
-		same.Budget = budget.String()
+// normal writes an amount in one form, if it is one.
+func normal(budget string) string {
+	if amount, err := money.Parse(budget); err == nil {
+		return amount.String()
 	}
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(same)
-	sum := sha256.Sum256(data)
-	return sum[:16], err
+	return budget
+}
+
+func configuredPlanner(cfg *config.Config) pb.Planner {
+	return pb.Planner(pb.Planner_value["PLANNER_"+strings.ToUpper(cfg.Runtime.Planner.Kind)])
 }
 
 // describe checks a request, and gives the event that records it.
-func describe(cfg *config.Config, req *pb.StartRunRequest) (*pb.RunStarted, error) {
-	started := &pb.RunStarted{Nodes: req.GetGraph().GetNodes(), Stream: req.GetStream() || req.Stream == nil && !req.GetWait()}
-	limits, hasPrompt := req.GetLimits(), strings.TrimSpace(req.GetPrompt()) != ""
+func describe(cfg *config.Config, payer principal.Path, req *pb.StartRunRequest) (*pb.RunStarted, error) {
+	form, hasPrompt := strings.ToLower(req.GetRespondAs()), strings.TrimSpace(req.GetPrompt()) != ""
+	started := &pb.RunStarted{
+		Nodes: req.GetGraph().GetNodes(), Stream: req.GetStream() || req.Stream == nil && !req.GetWait(),
+		Principal: string(payer), Pause: req.GetPause(), RespondAsUi: form == "ui",
+	}
 	switch {
-	case limits.GetMaxTokens() < 0 || limits.GetMaxHops() < 0 || limits.GetMaxDuration().AsDuration() < 0:
-		return nil, rpc.Invalid("a limit is below zero")
+	case form != "" && form != "text" && form != "ui":
+		return nil, rpc.Invalid(`respondAs is %.40q, not "text" or "ui"`, req.GetRespondAs())
 	case hasPrompt && req.GetGraph() != nil:
 		return nil, rpc.Invalid("give a prompt or a graph, not both")
 	case len(req.GetPrompt()) > maxPromptBytes:
@@ -123,20 +149,11 @@ func describe(cfg *config.Config, req *pb.StartRunRequest) (*pb.RunStarted, erro
 	case hasPrompt:
 		started.Prompt, started.Planner = req.GetPrompt(), req.GetPlanner()
 		if _, known := pb.Planner_name[int32(req.GetPlanner())]; !known || req.GetPlanner() == pb.Planner_PLANNER_UNSPECIFIED {
-			started.Planner = pb.Planner(pb.Planner_value["PLANNER_"+strings.ToUpper(cfg.Runtime.Planner.Kind)])
+			started.Planner = configuredPlanner(cfg)
 		}
 		return started, nil
-	case len(started.GetNodes()) == 0:
-		return nil, rpc.Invalid("give a prompt, or a graph with at least one node")
-	case len(started.GetNodes()) > cfg.Runtime.MaxGraphNodes:
-		return nil, rpc.Invalid("the graph has %d nodes, and max_graph_nodes is %d", len(started.GetNodes()), cfg.Runtime.MaxGraphNodes)
 	}
-	for _, spec := range started.GetNodes() {
-		if err := complete(cfg, spec, false); err != nil {
-			return nil, rpc.Invalid("%v", err)
-		}
-	}
-	if err := graph.New().Check(&pb.GraphPatch{Add: started.GetNodes()}); err != nil {
+	if err := (&checker{config: cfg, payer: payer}).graph(started.GetNodes()); err != nil {
 		return nil, rpc.Invalid("%v", err)
 	}
 	return started, nil

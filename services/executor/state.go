@@ -11,6 +11,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/principal"
 )
 
 // lane is a run lane, and the machine that its events fold into. A run leaves it with its terminal event.
@@ -19,8 +20,26 @@ type lane struct {
 	runs map[string]*run
 }
 
-// run is a live run's state. Its driver is its only writer, and so reads it without the lane's lock.
+// read runs fn under the lane's lock. On a lane that has failed it does nothing, and the caller's next write says so.
+func (l *lane) read(fn func()) {
+	_, _ = l.Update(func(*journal.Tx) error {
+		fn()
+		return nil
+	})
+}
+
+// driver returns a live run's driver, or nil. The caller holds the lane's lock.
+func (l *lane) driver(runID string) *driver {
+	if r := l.runs[runID]; r != nil {
+		return r.driver
+	}
+	return nil
+}
+
+// run is a live run's state. But for its work, its driver is its only writer, and so reads it without the lane's lock.
 type run struct {
+	work
+	driver  *driver
 	ref     *pb.RunRef
 	events  []*pb.Event
 	started *pb.RunStarted
@@ -30,6 +49,8 @@ type run struct {
 	// exhausted is why a budget or a limit first cut the run short.
 	exhausted string
 	stopping  *pb.RunStopping
+	// cites says that some node uses tools, whose results the others are to cite.
+	cites bool
 
 	// The rest is for planned runs.
 	planner pb.Planner
@@ -42,6 +63,8 @@ type run struct {
 }
 
 func (r *run) planned() bool { return r.planner != pb.Planner_PLANNER_UNSPECIFIED }
+
+func (r *run) payer() principal.Path { return principal.Path(r.started.GetPrincipal()) }
 
 func (l *lane) Apply(e *pb.Event) error {
 	r := l.runs[e.GetRunId()]
@@ -65,6 +88,8 @@ func (l *lane) Apply(e *pb.Event) error {
 func (r *run) apply(e *pb.Event) error {
 	switch kind := e.GetKind().(type) {
 	case *pb.Event_RunStarted:
+		r.note(kind.RunStarted.GetNodes())
+	case *pb.Event_SurfaceMade:
 	case *pb.Event_NodeStarted:
 		r.finished = r.finished || r.graph.Node(kind.NodeStarted.GetNodeId()) == r.answer
 	case *pb.Event_NodeEnded:
@@ -79,7 +104,9 @@ func (r *run) apply(e *pb.Event) error {
 	case *pb.Event_RunStopping:
 		r.stopping = kind.RunStopping
 	default:
-		return fmt.Errorf("unknown run event %T: upgrade this service", kind)
+		if !r.work.apply(e) {
+			return fmt.Errorf("unknown run event %T: upgrade this service", kind)
+		}
 	}
 	return nil
 }
@@ -94,10 +121,16 @@ func (r *run) applyPatch(patched *pb.Patched) {
 	r.outcomes, r.rejections = r.outcomes[min(int(patched.GetTriggers()), len(r.outcomes)):], nil
 	r.exhausted = cmp.Or(r.exhausted, patched.GetExhausted())
 	r.finished = r.finished || patched.GetPatch().GetFinish()
-	for _, spec := range patched.GetPatch().GetAdd() {
-		if spec.GetSkill() == graph.Answer {
+	r.note(patched.GetPatch().GetAdd())
+}
+
+// note takes in what new nodes mean for the whole run.
+func (r *run) note(added []*pb.NodeSpec) {
+	for _, spec := range added {
+		if spec.GetSkill() == graph.Answer && r.planned() {
 			r.answer = r.graph.Node(spec.GetId())
 		}
+		r.cites = r.cites || spec.GetSkill() == agentSkill || spec.GetSkill() == toolSkill
 	}
 }
 

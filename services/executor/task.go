@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,8 +11,8 @@ import (
 
 	"connectrpc.com/connect/v2"
 
+	"github.com/stipend-run/stipend/pkg/a2ui"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/ledger"
 )
@@ -22,33 +23,41 @@ const (
 	leastEvidence = 2 << 10
 )
 
-// task is all that a node needs to run. It shares nothing that changes with the driver.
+// task is a running node. Of its driver, it uses only what never changes and what the lane's lock guards.
 type task struct {
-	controller stipendv1connect.ControllerServiceClient
-	ref        *pb.RunRef
-	spec       *pb.NodeSpec
+	driver *driver
+	spec   *pb.NodeSpec
 	// goal is set in a planned run.
-	goal     string
+	goal string
+	// inputs are from the parents that succeeded, and absent names the others.
 	inputs   []input
+	absent   []string
 	frontier *pb.Frontier
-	final    bool
-	stream   bool
+	// Where the node stands, for the limits on depth and fan-out.
+	depth, fanOut int32
+	final, cites  bool
+	surface       bool
+	// bought are the node's results from before a restart, by turn.
+	bought map[int32]*pb.Result
+
+	shape   *shape
+	repairs int
 }
 
-// input is another node's output.
-type input struct{ from, text string }
+// input is another node's output. A tool's is cited by the id of its call.
+type input struct{ from, text, citation string }
 
-// outcome is how a node ended.
+// outcome is how a node ended. Its output is its last reply, unless the end has one.
 type outcome struct {
 	end    *pb.NodeEnded
 	output string
 }
 
+func failure(err error) outcome { return outcomeOf(nil, err) }
+
 func (d *driver) task(node *graph.Node) *task {
-	t := &task{
-		controller: d.executor.Controller, ref: d.ref, spec: node.Spec, goal: d.started.GetPrompt(), stream: d.started.GetStream(),
-		final: node == d.answer,
-	}
+	t := &task{driver: d, spec: node.Spec, goal: d.started.GetPrompt(), final: node == d.answer, cites: d.cites, bought: d.bought[node.ID()]}
+	t.surface = node == d.surface || t.final && d.started.GetRespondAsUi()
 	sources := node.Parents
 	if t.final {
 		sources = d.findings()
@@ -59,14 +68,20 @@ func (d *driver) task(node *graph.Node) *task {
 		}
 	} else {
 		t.frontier = &pb.Frontier{Round: d.round, Groups: d.frontier()}
+		t.depth, t.fanOut = d.started.GetDepth()+node.Depth(), max(node.Breadth, node.Spec.GetFanout())
 	}
 	for _, source := range sources {
-		if succeeded(source) {
-			t.inputs = append(t.inputs, input{source.ID(), d.outputs[source.ID()]})
+		switch {
+		case !succeeded(source):
+			t.absent = append(t.absent, source.ID())
+		case source.Spec.GetSkill() == toolSkill:
+			t.inputs = append(t.inputs, input{source.ID(), d.output(source), " [" + source.ID() + ":1]"})
+		default:
+			t.inputs = append(t.inputs, input{from: source.ID(), text: d.output(source)})
 		}
 	}
 	if t.final && d.exhausted != "" {
-		t.inputs = append(t.inputs, input{"the runtime", "The work was cut short by a budget or a limit, so the findings may be incomplete."})
+		t.inputs = append(t.inputs, input{from: "the runtime", text: "The work was cut short by a budget or a limit, so the findings may be incomplete."})
 	}
 	return t
 }
@@ -79,73 +94,131 @@ func (d *driver) frontier() []*pb.Frontier_Group {
 			group.Nodes--
 		}
 	}
-	return slices.DeleteFunc(groups, func(g *pb.Frontier_Group) bool { return g.GetNodes() == 0 })
+	return slices.DeleteFunc(groups, func(g *pb.Frontier_Group) bool { return g.GetNodes() == 0 || g.GetTier() == "" })
 }
 
-// perform runs the node. A final answer that does not fit is tried with less and less evidence.
+// perform runs the node.
 func (t *task) perform(ctx context.Context) outcome {
-	evidence := 0
-	for _, in := range t.inputs {
-		evidence += len(in.text)
+	var err error
+	if t.shape, err = shapeOf(t.spec, t.surface); err != nil {
+		return failure(err)
 	}
+	if t.spec.GetNeedsApproval() && t.spec.GetSkill() != toolSkill { // whose call is approved instead
+		if rejection, err := t.approveNode(ctx); err != nil || rejection != "" {
+			return failure(cmp.Or(err, errors.New(rejection)))
+		}
+	}
+	if perform := findSkill(t.spec.GetSkill()).perform; perform != nil {
+		return perform(t, ctx)
+	}
+	return t.reply(ctx)
+}
+
+// reply is one model call, and more only to repair its output. A final answer that does not fit is tried with less and less evidence.
+func (t *task) reply(ctx context.Context) outcome {
+	evidence := t.evidence()
 	if t.final {
 		evidence = min(evidence, mostEvidence)
 	}
 	var shortened string
-	for turn := int32(0); ; turn++ {
-		response, err := t.call(ctx, turn, t.prompt(evidence))
-		refusal := response.GetRefusal()
+	var flawed outcome
+	for turn, prompt := int32(0), t.prompt(evidence); ; turn++ {
+		response, err := t.call(ctx, turn, prompt)
+		refusal, result := response.GetRefusal(), outcomeOf(response, err)
+		result.end.Turn, result.end.Exhausted = turn, cmp.Or(shortened, result.end.GetExhausted())
 		tooBig := slices.Contains([]pb.Cause{pb.Cause_CAUSE_BUDGET, pb.Cause_CAUSE_CAP, pb.Cause_CAUSE_TOKENS}, refusal.GetCause())
-		if !t.final || !tooBig || evidence == 0 {
-			result := outcomeOf(response, err)
-			result.end.Turn, result.end.Exhausted = turn, cmp.Or(shortened, result.end.GetExhausted())
+		switch {
+		case flawed.end != nil && t.shape.optional && result.end.GetState() != pb.NodeState_NODE_STATE_SUCCEEDED:
+			flawed.end.Exhausted = cmp.Or(flawed.end.GetExhausted(), result.end.GetExhausted())
+			return flawed
+		case t.final && tooBig && evidence > 0:
+			if shortened = cmp.Or(shortened, refusal.GetReason()); evidence > leastEvidence {
+				evidence = max(evidence/4, leastEvidence)
+			} else {
+				evidence = 0
+			}
+			prompt = t.prompt(evidence)
+		case t.repair(prompt, &result, false):
+			flawed = result
+		default:
 			return result
-		}
-		if shortened = cmp.Or(shortened, refusal.GetReason()); evidence > leastEvidence {
-			evidence = max(evidence/4, leastEvidence)
-		} else {
-			evidence = 0
 		}
 	}
 }
 
-// prompt appends the inputs to the node's own prompt, cut evenly to some bytes in all if they have more.
-func (t *task) prompt(evidence int) *pb.Prompt {
+// evidence is the size of the node's inputs.
+func (t *task) evidence() (size int) {
+	for _, in := range t.inputs {
+		size += len(in.text)
+	}
+	return size
+}
+
+// text is the node's own prompt, with at most so many bytes of its inputs.
+func (t *task) text(evidence int) string {
 	parts := []string{t.spec.GetInput().GetPrompt()}
 	if t.goal != "" && t.final {
 		parts = []string{t.goal, parts[0]}
 	} else if t.goal != "" {
 		parts = []string{parts[0], "This is one step towards the goal: " + t.goal}
 	}
-	total := 0
+	total := t.evidence()
 	for _, in := range t.inputs {
-		total += len(in.text)
-	}
-	for _, in := range t.inputs {
-		text := fmt.Sprintf("Output of %s:\n%s", in.from, in.text)
+		text := fmt.Sprintf("Output of %s%s:\n%s", in.from, in.citation, in.text)
 		if total > evidence {
 			text = clip(text, evidence/len(t.inputs))
 		}
 		parts = append(parts, text)
 	}
-	return &pb.Prompt{
-		System:   cmp.Or(t.spec.GetInput().GetSystem(), findSkill(t.spec.GetSkill()).instructions),
-		Messages: []*pb.Message{{Role: pb.Role_ROLE_USER, Text: strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "\n\n")}},
+	return paragraphs(parts...)
+}
+
+func (t *task) prompt(evidence int) *pb.Prompt {
+	system := cmp.Or(t.spec.GetInput().GetSystem(), findSkill(t.spec.GetSkill()).instructions)
+	if t.spec.GetSkill() == agentSkill {
+		system = paragraphs(system, toolRules)
+	} else if t.cites && len(t.inputs) > 0 && t.spec.GetSkill() != defaultSkill { // which sends what it is given
+		system = paragraphs(system, citeRule)
 	}
+	if t.shape != nil {
+		system = paragraphs(system, t.shape.instructions)
+	}
+	return &pb.Prompt{System: system, Messages: []*pb.Message{{Role: pb.Role_ROLE_USER, Text: t.text(evidence)}}}
+}
+
+const citeRule = "Cite the evidence for each claim by the id that it has in square brackets, like [search:1]."
+
+// paragraphs joins the parts that are not empty.
+func paragraphs(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "\n\n")
 }
 
 // answerBytes is the size of the prompt that a planned run's reserve must buy.
-func answerBytes(goal string) int32 {
+func answerBytes(started *pb.RunStarted) int32 {
 	const framing = 512
-	return int32(len(findSkill(graph.Answer).instructions) + len(goal) + len(goal)/8 + leastEvidence + framing)
+	size := len(findSkill(graph.Answer).instructions) + len(started.GetPrompt())*9/8 + leastEvidence + framing
+	if started.GetRespondAsUi() {
+		size += len(a2ui.Instructions(surfaceActions...)) * 9 / 8
+	}
+	return int32(size)
 }
 
-func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (*pb.CallResponse, error) {
+func (t *task) hops() int32 { return max(1, t.spec.GetFanout()) }
+
+// call makes the node's model call of one turn, and waits for a top-up if the run asked for that.
+func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (response *pb.CallResponse, err error) {
+	d := t.driver
 	request := &pb.CallRequest{
-		Run: t.ref, NodeId: t.spec.GetId(), Turn: turn, Tier: t.spec.GetTier(), Model: t.spec.GetModel(), Kind: t.spec.GetKind(),
-		Final: t.final, Hops: 1, Frontier: t.frontier, Prompt: prompt, MaxTokens: t.spec.GetInput().GetMaxTokens(), Stream: t.stream,
+		Run: d.ref, NodeId: t.spec.GetId(), Turn: turn, Tier: t.spec.GetTier(), Model: t.spec.GetModel(), Kind: t.spec.GetKind(),
+		Final: t.final, Hops: t.hops(), Frontier: t.frontier, Prompt: prompt, MaxTokens: t.spec.GetInput().GetMaxTokens(), Stream: d.started.GetStream(),
+		Depth: t.depth, FanOut: t.fanOut, Ladder: d.started.GetLadder(), Loop: t.spec.GetSkill() == agentSkill,
 	}
-	return persist(ctx, func() (*pb.CallResponse, error) { return t.controller.Call(ctx, request) })
+	err = d.funded(ctx, t.spec.GetId(), func(pause bool) (*pb.Refusal, error) {
+		request.Pause = pause
+		response, err = persist(ctx, func() (*pb.CallResponse, error) { return d.executor.Controller.Call(ctx, request) })
+		return response.GetRefusal(), err
+	})
+	return response, err
 }
 
 func outcomeOf(response *pb.CallResponse, err error) outcome {

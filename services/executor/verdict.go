@@ -44,13 +44,23 @@ func (r *run) verdict() (pb.RunState, string) {
 }
 
 // answerNodes are the successful sinks. A planned run that could not buy its answer gives its findings instead.
-func (r *run) answerNodes() (ids []string) {
+func (r *run) answerNodes(state pb.RunState) (ids []string) {
 	nodes := slices.DeleteFunc(r.sinks(), func(n *graph.Node) bool { return !succeeded(n) })
-	if len(nodes) == 0 && r.planned() && r.stopping.GetState() == pb.RunState_RUN_STATE_EXHAUSTED {
+	if len(nodes) == 0 && r.planned() && state == pb.RunState_RUN_STATE_EXHAUSTED {
 		nodes = r.findings()
 	}
 	for _, node := range nodes {
 		ids = append(ids, node.ID())
 	}
 	return ids
+}
+
+// surfaceNode is the node that is asked for a surface, if the run responds with one and its answer is one node's.
+func (r *run) surfaceNode() *graph.Node {
+	if !r.started.GetRespondAsUi() || r.planned() {
+		return nil // a planned run's is its answer, which may come later
+	} else if sinks := r.sinks(); len(sinks) == 1 {
+		return sinks[0]
+	}
+	return nil
 }

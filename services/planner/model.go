@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/structpb"
+
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/ledger"
 )
@@ -18,6 +20,7 @@ const goalBytes = 8 << 10
 func (p *Planner) byModel(ctx context.Context, req *pb.PlanRequest, quote *pb.QuoteResponse, tier string) (*pb.PlanResponse, error) {
 	called, err := p.Controller.Call(ctx, &pb.CallRequest{
 		Run: req.GetRun(), NodeId: fmt.Sprintf("plan:%d", req.GetRound()), Turn: int32(len(req.GetRejections())), Tier: tier,
+		Pause: req.GetPause(), Ladder: req.GetLadder(),
 		Prompt: &pb.Prompt{System: instructions(req), Messages: []*pb.Message{{Role: pb.Role_ROLE_USER, Text: situation(req, quote)}}},
 	})
 	if err != nil {
@@ -27,6 +30,8 @@ func (p *Planner) byModel(ctx context.Context, req *pb.PlanRequest, quote *pb.Qu
 	switch refusal := called.GetRefusal(); {
 	case called.GetHalted() != "":
 		response.Outcome = &pb.PlanResponse_Exhausted{Exhausted: called.GetHalted()}
+	case refusal.GetDecision() == pb.Decision_DECISION_PAUSE:
+		response.Outcome = &pb.PlanResponse_Paused{Paused: refusal}
 	case ledger.Stopped(refusal) && req.GetRound() > 1 && !hasAnswer(req):
 		response.Outcome = &pb.PlanResponse_Exhausted{Exhausted: refusal.GetReason()}
 	case called.GetResult() == nil:
@@ -47,9 +52,15 @@ func instructions(req *pb.PlanRequest) string {
 {"add": [{"id": "short-name", "skill": "...", "prompt": "its task", "after": ["ids whose output it needs"]}], "reason": "one line"}
 Skills:
 `)
-	for _, skill := range req.GetSkills() {
-		fmt.Fprintf(&text, "- %s: %s\n", skill.GetName(), skill.GetDescription())
+	list := func(heading string, entries []*pb.PlanRequest_Skill) {
+		for _, entry := range entries {
+			fmt.Fprintf(&text, "%s- %s: %s\n", heading, entry.GetName(), entry.GetDescription())
+			heading = ""
+		}
 	}
+	list("", req.GetSkills())
+	list(`In place of "skill", a node may have "tool" and "arguments" for one call, or "tools": [names] for a model that calls them until its task is done:`+"\n", req.GetTools())
+	list(`Or it may have "agent":`+"\n", req.GetAgents())
 	fmt.Fprintf(&text, `Each node costs money, so use the fewest that do the job: a simple goal needs only the answer. Nodes without "after" run in parallel.
 Add at most %d nodes, and the answer as soon as the plan is whole. Until then, you are asked again as nodes end; {} changes nothing.
 A node may also have "tier", and "kind": "explore" if it can be dropped when money is short.
@@ -87,8 +98,9 @@ func situation(req *pb.PlanRequest, quote *pb.QuoteResponse) string {
 func parse(result *pb.Result) (*pb.GraphPatch, error) {
 	var reply struct {
 		Add []struct {
-			ID, Skill, Prompt, Tier, Kind string
-			After                         []string
+			ID, Skill, Prompt, Tier, Kind, Tool, Agent string
+			After, Tools                               []string
+			Arguments                                  *structpb.Struct
 		}
 		Connect              []struct{ From, To string }
 		Cancel, Wait, Resume []string
@@ -108,9 +120,20 @@ func parse(result *pb.Result) (*pb.GraphPatch, error) {
 	}
 	patch := &pb.GraphPatch{Cancel: reply.Cancel, Wait: reply.Wait, Resume: reply.Resume, Finish: reply.Finish, Reason: reply.Reason}
 	for _, node := range reply.Add {
-		patch.Add = append(patch.Add, &pb.NodeSpec{
-			Id: node.ID, Skill: strings.ToLower(node.Skill), Tier: node.Tier, Kind: node.Kind, After: node.After, Input: &pb.NodeInput{Prompt: node.Prompt},
-		})
+		spec := &pb.NodeSpec{
+			Id: node.ID, Skill: strings.ToLower(node.Skill), Tier: node.Tier, Kind: node.Kind, After: node.After,
+			Tool: node.Tool, Agent: node.Agent, Input: &pb.NodeInput{Prompt: node.Prompt, Tools: node.Tools, Arguments: node.Arguments},
+		}
+		// Models give a skill and a tier out of habit. A named agent's tools are not a model's to choose.
+		switch {
+		case node.Tool != "":
+			spec.Skill, spec.Tier = "", ""
+		case node.Agent != "":
+			spec.Skill, spec.Input.Tools = "", nil
+		case len(node.Tools) > 0:
+			spec.Skill = ""
+		}
+		patch.Add = append(patch.Add, spec)
 	}
 	for _, edge := range reply.Connect {
 		patch.Connect = append(patch.Connect, &pb.GraphPatch_Edge{From: edge.From, To: edge.To})

@@ -1,10 +1,12 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
 
+	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 )
@@ -17,8 +19,9 @@ var (
 )
 
 // byRule is the deterministic planner. A goal that compares things gets a
-// researcher for each and a distiller, if the money reaches; any other goes
-// straight to the answer. It plans once, and the executor adds the answer when the nodes have ended.
+// researcher for each and a distiller, if the money reaches. One that calls
+// for tools gets them (tools.go), and any other goes straight to the answer.
+// It plans once, and the executor adds the answer when the nodes have ended.
 func byRule(req *pb.PlanRequest, quote *pb.QuoteResponse, why string) *pb.PlanResponse {
 	patch := &pb.GraphPatch{Reason: "answer with what there is"}
 	subjects := subjectsOf(req.GetGoal())
@@ -29,9 +32,14 @@ func byRule(req *pb.PlanRequest, quote *pb.QuoteResponse, why string) *pb.PlanRe
 		for i, subject := range subjects {
 			id := fmt.Sprintf("research-%d", i+1)
 			patch.Add = append(patch.Add, &pb.NodeSpec{Id: id, Skill: "researcher", Input: &pb.NodeInput{Prompt: "Research " + subject + "."}})
+			if tools := offered(req, config.WebSearch, config.FetchURL); tools != nil {
+				patch.Add[i].Skill, patch.Add[i].Input.Tools = "agent", tools
+			}
 			brief.After = append(brief.After, id)
 		}
 		patch.Add, patch.Reason = append(patch.Add, brief), "research each subject, then compare"
+	} else if len(req.GetNodes()) == 0 {
+		patch = cmp.Or(withTools(req), patch)
 	}
 	if why != "" {
 		patch.Reason = why + ": " + patch.GetReason()
@@ -43,7 +51,7 @@ func byRule(req *pb.PlanRequest, quote *pb.QuoteResponse, why string) *pb.PlanRe
 func subjectsOf(goal string) []string {
 	line, _, _ := strings.Cut(strings.TrimSpace(goal[:min(len(goal), goalBytes)]), "\n")
 	found := comparison.FindStringSubmatch(line)
-	if found == nil {
+	if found == nil || address.MatchString(line) {
 		return nil
 	}
 	subjects := separator.Split(found[1], -1)

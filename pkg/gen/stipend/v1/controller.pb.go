@@ -1497,7 +1497,9 @@ func (x *RaiseCeilingRequest) GetBy() string {
 }
 
 type RaiseCeilingResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if the ceiling was that already.
+	Raised        bool `protobuf:"varint,1,opt,name=raised,proto3" json:"raised,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1530,6 +1532,13 @@ func (x *RaiseCeilingResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use RaiseCeilingResponse.ProtoReflect.Descriptor instead.
 func (*RaiseCeilingResponse) Descriptor() ([]byte, []int) {
 	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RaiseCeilingResponse) GetRaised() bool {
+	if x != nil {
+		return x.Raised
+	}
+	return false
 }
 
 type Frontier_Group struct {
@@ -1823,8 +1832,9 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x13RaiseCeilingRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x16\n" +
 	"\x06budget\x18\x02 \x01(\tR\x06budget\x12\x0e\n" +
-	"\x02by\x18\x03 \x01(\tR\x02by\"\x16\n" +
-	"\x14RaiseCeilingResponse2\xdf\x05\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\".\n" +
+	"\x14RaiseCeilingResponse\x12\x16\n" +
+	"\x06raised\x18\x01 \x01(\bR\x06raised2\xdf\x05\n" +
 	"\x11ControllerService\x12B\n" +
 	"\aOpenRun\x12\x1a.stipend.v1.OpenRunRequest\x1a\x1b.stipend.v1.OpenRunResponse\x12E\n" +
 	"\bCloseRun\x12\x1b.stipend.v1.CloseRunRequest\x1a\x1c.stipend.v1.CloseRunResponse\x12Q\n" +

@@ -1439,8 +1439,6 @@ type RunStarted struct {
 	ForkedFrom *Origin `protobuf:"bytes,9,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
 	// The only tiers that the run may use. Empty for all.
 	Ladder []string `protobuf:"bytes,10,rep,name=ladder,proto3" json:"ladder,omitempty"`
-	// Limits the tool calls of one turn too.
-	MaxFanOut int32 `protobuf:"varint,11,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
 	// The answer is to be a surface.
 	RespondAsUi bool `protobuf:"varint,12,opt,name=respond_as_ui,json=respondAsUi,proto3" json:"respond_as_ui,omitempty"`
 	// Set for a run that an action started.
@@ -1549,13 +1547,6 @@ func (x *RunStarted) GetLadder() []string {
 		return x.Ladder
 	}
 	return nil
-}
-
-func (x *RunStarted) GetMaxFanOut() int32 {
-	if x != nil {
-		return x.MaxFanOut
-	}
-	return 0
 }
 
 func (x *RunStarted) GetRespondAsUi() bool {
@@ -2306,7 +2297,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
 	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\x12\x1b\n" +
-	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xe8\x03\n" +
+	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xc8\x03\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +
@@ -2320,8 +2311,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\vforked_from\x18\t \x01(\v2\x12.stipend.v1.OriginR\n" +
 	"forkedFrom\x12\x16\n" +
 	"\x06ladder\x18\n" +
-	" \x03(\tR\x06ladder\x12\x1e\n" +
-	"\vmax_fan_out\x18\v \x01(\x05R\tmaxFanOut\x12\"\n" +
+	" \x03(\tR\x06ladder\x12\"\n" +
 	"\rrespond_as_ui\x18\f \x01(\bR\vrespondAsUi\x12*\n" +
 	"\x06action\x18\r \x01(\v2\x12.stipend.v1.ActionR\x06action\x12\x1c\n" +
 	"\tdelegated\x18\x0e \x01(\bR\tdelegated\"\xb6\x01\n" +

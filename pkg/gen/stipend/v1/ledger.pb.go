@@ -438,7 +438,7 @@ type Limits struct {
 	MaxHops int32 `protobuf:"varint,2,opt,name=max_hops,json=maxHops,proto3" json:"max_hops,omitempty"`
 	// No call starts later than this after the run did.
 	MaxDuration *durationpb.Duration `protobuf:"bytes,3,opt,name=max_duration,json=maxDuration,proto3" json:"max_duration,omitempty"`
-	// Nodes that follow one node, hops that one node counts as, and tool calls in one turn.
+	// Nodes that follow one node or are added together with no parent, hops that one node counts as, and tool calls in one turn.
 	MaxFanOut int32 `protobuf:"varint,4,opt,name=max_fan_out,json=maxFanOut,proto3" json:"max_fan_out,omitempty"`
 	// Nodes in a chain, through sub-runs too.
 	MaxDepth      int32 `protobuf:"varint,5,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`

@@ -946,7 +946,7 @@ type RunRecord struct {
 	OwnHold     bool     `protobuf:"varint,8,opt,name=own_hold,json=ownHold,proto3" json:"own_hold,omitempty"`
 	Unconfirmed []*Hold  `protobuf:"bytes,9,rep,name=unconfirmed,proto3" json:"unconfirmed,omitempty"`
 	AnswerNodes []string `protobuf:"bytes,10,rep,name=answer_nodes,json=answerNodes,proto3" json:"answer_nodes,omitempty"`
-	// How the run's approvals were resolved, by id.
+	// How each of the run's approvals stands, by id.
 	Resolved      map[string]ApprovalState `protobuf:"bytes,11,rep,name=resolved,proto3" json:"resolved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=stipend.v1.ApprovalState"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -43,7 +43,7 @@ func open(e *pb.Event, position int64) *record {
 		Started: opened.GetKind() == pb.RunKind_RUN_KIND_EXTERNAL,
 		Run: &pb.Run{
 			Id: e.GetRunId(), State: pb.RunState_RUN_STATE_RUNNING, Principal: opened.GetPrincipal(), JobKey: opened.GetJobKey(), Kind: opened.GetKind(),
-			Simulated: opened.GetSimulated(), Started: e.GetTime(), Limits: opened.GetLimits(), Continues: opened.GetContinues(),
+			Simulated: opened.GetSimulated(), Started: e.GetTime(), Limits: opened.GetLimits(), Continues: opened.GetContinues(), Parent: opened.GetParent(),
 			Ledger: &pb.Ledger{Reserve: money.Of(opened.GetReserve()).String(), Currency: opened.GetCurrency()},
 		},
 	}}
@@ -55,9 +55,9 @@ func (r *record) apply(e *pb.Event) {
 	case *pb.Event_Allocated:
 		book.Allocations = append(book.Allocations, kind.Allocated)
 	case *pb.Event_Declined:
-		if kind.Declined.GetDecision() != pb.Decision_DECISION_WAIT {
+		if decision := kind.Declined.GetDecision(); decision != pb.Decision_DECISION_WAIT && decision != pb.Decision_DECISION_PAUSE {
 			book.Refusals = append(book.Refusals, kind.Declined)
-			r.change(kind.Declined.GetNodeId(), func(n *pb.Node) { n.Decision = kind.Declined.GetDecision() })
+			r.change(kind.Declined.GetNodeId(), func(n *pb.Node) { n.Decision = decision })
 		}
 	case *pb.Event_Held:
 		r.hold(kind.Held)
@@ -71,20 +71,28 @@ func (r *record) apply(e *pb.Event) {
 		}
 	case *pb.Event_RunStarted:
 		r.Started, r.Run.Prompt = true, kind.RunStarted.GetPrompt()
+		r.Run.ForkedFrom, r.Run.Action = kind.RunStarted.GetForkedFrom(), kind.RunStarted.GetAction()
 		r.patch(&pb.GraphPatch{Add: kind.RunStarted.GetNodes()})
 	case *pb.Event_Patched:
 		r.patch(kind.Patched.GetPatch())
 	case *pb.Event_NodeStarted:
 		r.set(pb.NodeState_NODE_STATE_RUNNING, kind.NodeStarted.GetNodeId())
 	case *pb.Event_NodeEnded:
-		r.change(kind.NodeEnded.GetNodeId(), func(n *pb.Node) { n.Error = kind.NodeEnded.GetError() })
+		r.change(kind.NodeEnded.GetNodeId(), func(n *pb.Node) {
+			if n.Error, n.Reused = kind.NodeEnded.GetError(), kind.NodeEnded.GetReused(); kind.NodeEnded.Output != nil {
+				n.Output = kind.NodeEnded.GetOutput()
+			}
+		})
 		r.set(kind.NodeEnded.GetState(), kind.NodeEnded.GetNodeId())
 	case *pb.Event_RunStopping:
+		r.Run.State, r.Run.Approvals, r.Run.Pause = pb.RunState_RUN_STATE_RUNNING, nil, nil
 		for _, node := range r.GetRun().GetNodes() {
 			r.set(pb.NodeState_NODE_STATE_CANCELED, node.GetId())
 		}
 	case *pb.Event_RunEnded:
 		r.end(e, kind.RunEnded)
+	default:
+		r.applyWork(e)
 	}
 }
 
@@ -101,6 +109,7 @@ func (r *record) set(state pb.NodeState, ids ...string) {
 		if node := r.nodes[id]; node != nil && !graph.Ended(node.GetState()) {
 			if node.State = state; graph.Ended(state) && state != pb.NodeState_NODE_STATE_SUCCEEDED {
 				node.Output = ""
+				r.drop(node)
 			}
 		}
 	}
@@ -111,6 +120,7 @@ func (r *record) patch(p *pb.GraphPatch) {
 	for _, spec := range p.GetAdd() {
 		r.Run.Nodes = append(r.Run.Nodes, &pb.Node{
 			Id: spec.GetId(), State: pb.NodeState_NODE_STATE_PENDING, Tier: spec.GetTier(), Skill: spec.GetSkill(), Kind: spec.GetKind(), After: spec.GetAfter(), Cost: "0",
+			Agent: spec.GetAgent(), Tool: spec.GetTool(),
 		})
 	}
 	r.index(r.GetRun().GetNodes()[first:])
@@ -132,8 +142,14 @@ func (r *record) hold(h *pb.Hold) {
 	}
 	r.Run.Ledger.Attempts++
 	r.Run.Ledger.Hops += h.GetHops()
-	r.change(h.GetNodeId(), func(n *pb.Node) { n.Tier, n.Decision = h.GetTier(), h.GetDecision() })
-	r.set(pb.NodeState_NODE_STATE_RUNNING, h.GetNodeId()) // its own event may ride a later commit
+	r.change(h.GetNodeId(), func(n *pb.Node) {
+		if h.GetCallId() == "" || n.GetTier() == "" { // an agent's tool call does not speak for it
+			n.Tier, n.Decision = h.GetTier(), h.GetDecision()
+		}
+		if n.GetState() == pb.NodeState_NODE_STATE_PENDING { // its own event may ride a later commit
+			n.State = pb.NodeState_NODE_STATE_RUNNING
+		}
+	})
 }
 
 func (r *record) charge(charged *pb.Charged) {
@@ -149,7 +165,7 @@ func (r *record) charge(charged *pb.Charged) {
 		r.Unconfirmed = append(r.Unconfirmed, hold)
 	}
 	book.Charges = append(book.Charges, charge)
-	r.change(charge.GetNodeId(), func(n *pb.Node) {
+	r.change(owner(charge.GetNodeId()), func(n *pb.Node) {
 		n.Cost = (money.Of(n.GetCost()) + cost).String()
 		if result := charged.GetResult(); result != nil && !graph.Ended(n.GetState()) {
 			n.Output, n.Truncated = result.GetText(), result.GetTruncated()
@@ -175,7 +191,7 @@ func (r *record) lift(id string) *pb.Hold {
 	book.Tokens -= hold.GetTokens()
 	// Snapshots share the old list.
 	book.Charges = slices.DeleteFunc(slices.Clone(book.GetCharges()), func(c *pb.Charge) bool { return c.GetId() == id })
-	r.change(hold.GetNodeId(), func(n *pb.Node) { n.Cost = (money.Of(n.GetCost()) - amount).String() })
+	r.change(owner(hold.GetNodeId()), func(n *pb.Node) { n.Cost = (money.Of(n.GetCost()) - amount).String() })
 	return hold
 }
 
@@ -189,14 +205,12 @@ func (r *record) end(e *pb.Event, end *pb.RunEnded) {
 // summary is the run as a listing shows it.
 func (r *record) summary() *pb.Run {
 	run, book, balance := r.GetRun(), r.GetRun().GetLedger(), r.GetBalance()
-	prompt := run.GetPrompt()
-	if len(prompt) > summaryPrompt {
-		prompt = strings.ToValidUTF8(prompt[:summaryPrompt], "") + "…"
-	}
+	prompt := short(run.GetPrompt(), summaryPrompt)
 	return &pb.Run{
 		Id: run.GetId(), State: run.GetState(), Partial: run.GetPartial(), Principal: run.GetPrincipal(), Prompt: prompt, JobKey: run.GetJobKey(),
 		Kind: run.GetKind(), Simulated: run.GetSimulated(), Reason: run.GetReason(), Started: run.GetStarted(), Ended: run.GetEnded(),
 		Limits: run.GetLimits(), Continues: run.GetContinues(),
+		Approvals: run.GetApprovals(), Pause: run.GetPause(), Parent: run.GetParent(), ForkedFrom: run.GetForkedFrom(),
 		Ledger: &pb.Ledger{
 			Budget: money.Amount(r.GetCeiling()).String(), Spent: money.Amount(balance.GetSpent()).String(),
 			Unconfirmed: money.Amount(balance.GetUnconfirmed()).String(), Held: money.Amount(balance.GetHeld()).String(),
@@ -209,13 +223,15 @@ func (r *record) summary() *pb.Run {
 // snapshot is the whole run. It shares the ledger's entries, which never change, and copies the nodes, which do.
 func (r *record) snapshot() Snapshot {
 	run, book := r.summary(), r.GetRun().GetLedger()
-	run.Prompt = r.GetRun().GetPrompt()
+	run.Prompt, run.Surface, run.Action = r.GetRun().GetPrompt(), r.GetRun().GetSurface(), r.GetRun().GetAction()
+	run.TopUps, run.SubRuns = slices.Clip(r.GetRun().GetTopUps()), slices.Clone(r.GetRun().GetSubRuns())
 	run.Ledger.Allocations, run.Ledger.Refusals, run.Ledger.Charges = slices.Clip(book.GetAllocations()), slices.Clip(book.GetRefusals()), slices.Clip(book.GetCharges())
 	run.Nodes = make([]*pb.Node, len(r.GetRun().GetNodes()))
 	for i, n := range r.GetRun().GetNodes() {
 		run.Nodes[i] = &pb.Node{
 			Id: n.GetId(), State: n.GetState(), Tier: n.GetTier(), Skill: n.GetSkill(), Kind: n.GetKind(), After: n.GetAfter(),
 			Decision: n.GetDecision(), Cost: n.GetCost(), Output: n.GetOutput(), Error: n.GetError(), Truncated: n.GetTruncated(),
+			ToolCalls: slices.Clone(n.GetToolCalls()), Reused: n.GetReused(), Agent: n.GetAgent(), Tool: n.GetTool(),
 		}
 	}
 	outputs := make([]string, len(r.GetAnswerNodes()))

@@ -82,14 +82,20 @@ func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 		} else if r = found; r == nil {
 			continue
 		}
-		r.apply(e)
-		if n := len(r.GetCommits()); n == 0 || r.GetCommits()[n-1] != sequence {
-			if r.Commits = append(r.Commits, sequence); len(f.waiters[e.GetRunId()]) > 0 {
+		// What a sub-run holds and spends is in the ledger of every run above it.
+		for e := e; r != nil; {
+			r.apply(e)
+			if f.touch(r, sequence) {
 				watched = append(watched, r)
 			}
-		}
-		if !r.dirty {
-			r.dirty, f.dirty, f.records[e.GetRunId()] = true, append(f.dirty, r), r
+			parent := r.GetRun().GetParent()
+			if e = lifted(e, parent); e == nil {
+				break
+			}
+			var err error
+			if r, err = f.find(context.Background(), parent.GetRunId()); err != nil {
+				return err
+			}
 		}
 	}
 	for _, r := range watched {
@@ -102,6 +108,19 @@ func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 		})
 	}
 	return nil
+}
+
+// touch notes that a commit has changed a record, and reports whether that is news to somebody who waits.
+func (f *folder) touch(r *record, sequence uint64) bool {
+	id := r.GetRun().GetId()
+	if !r.dirty {
+		r.dirty, f.dirty, f.records[id] = true, append(f.dirty, r), r
+	}
+	if n := len(r.GetCommits()); n > 0 && r.GetCommits()[n-1] == sequence {
+		return false
+	}
+	r.Commits = append(r.Commits, sequence)
+	return len(f.waiters[id]) > 0
 }
 
 func (f *folder) forget(id string, which func(*waiter) bool) {
@@ -122,6 +141,20 @@ func (v *View) Get(ctx context.Context, id string) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	return r.snapshot(), nil
+}
+
+// Approval says how one of a run's approvals stands, or that there is none by that id.
+func (v *View) Approval(ctx context.Context, runID, id string) (pb.ApprovalState, error) {
+	if err := v.Sync(ctx); err != nil {
+		return 0, err
+	}
+	v.Lock()
+	defer v.Unlock()
+	r, err := v.folder.find(ctx, runID)
+	if r == nil {
+		return 0, err
+	}
+	return r.GetResolved()[id], nil
 }
 
 // Await returns a run that is known to be in the journal, once a condition holds.

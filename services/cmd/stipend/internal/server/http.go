@@ -102,6 +102,7 @@ func (s *Server) serve(listener net.Listener) {
 		draining, cancel := context.WithTimeout(context.Background(), s.Config.Load().Runtime.Drain)
 		defer cancel()
 		s.controller.Drain(draining)
+		s.executor.Drain(draining)
 		s.executor.Stop(lastWords)
 		dismiss(rpc.ErrStopping)
 

@@ -160,7 +160,7 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 	(&planner.Planner{Config: &s.Config, Controller: controllerClient}).RegisterInternal(internal)
 
 	if s.executor, err = executor.Open(ctx, executor.Options{
-		Journal: s.journal, Config: &s.Config, Log: s.Log, StorePath: s.storePath("graph"),
+		Journal: s.journal, Config: &s.Config, Log: s.Log, StorePath: s.storePath("graph"), Getenv: s.Getenv,
 		Controller: controllerClient, Planner: stipendv1connect.NewPlannerServiceClient(conn),
 	}); err != nil {
 		return err
