@@ -32,7 +32,7 @@ func (b *Builder) applyToTool(at time.Time, e *pb.Event) {
 
 // within returns a tool call's span, or without a call, the node's owner. The call's hold may come before its first event.
 func (b *Builder) within(nodeID, callID string) *Span {
-	if callID == "" {
+	if callID == "" || callID == nodeID { // a node that starts a sub-run takes a free hold in its own name
 		return b.owner(nodeID)
 	}
 	tool := b.work[place{pb.SpanRole_SPAN_ROLE_TOOL, callID}]
