@@ -25,11 +25,16 @@ const leastSecret = 32
 
 // Alerts is alerts.yaml.
 type Alerts struct {
-	Webhooks    map[string]Webhook `yaml:"webhooks"`
-	Timeout     time.Duration      `yaml:"timeout"`
-	Backoff     time.Duration      `yaml:"backoff"`
-	MaxBackoff  time.Duration      `yaml:"max_backoff"`
-	GiveUpAfter time.Duration      `yaml:"give_up_after"`
+	Webhooks map[string]Webhook `yaml:"webhooks"`
+	Retry    `yaml:",inline"`
+}
+
+// Retry says how a webhook is tried.
+type Retry struct {
+	Timeout     time.Duration `yaml:"timeout"`
+	Backoff     time.Duration `yaml:"backoff"`
+	MaxBackoff  time.Duration `yaml:"max_backoff"`
+	GiveUpAfter time.Duration `yaml:"give_up_after"`
 }
 
 // Webhook is an entry under webhooks.

@@ -20,6 +20,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/webhook"
 	"github.com/stipend-run/stipend/services/telemetry/internal/alert"
 	"github.com/stipend-run/stipend/services/telemetry/internal/meter"
 	"github.com/stipend-run/stipend/services/telemetry/internal/spend"
@@ -59,7 +60,7 @@ func Open(ctx context.Context, o Options) (*Telemetry, error) {
 		return nil, err
 	}
 	t, charges := &Telemetry{Options: o, capture: capturing(o.Getenv), meter: new(meter.Folder), outbox: alert.NewOutbox(o.Journal.ID(), o.Config, o.Log)}, new(spend.Folder)
-	p, err := projection.Open(ctx, o.Journal, o.SpendPath, spend.Schema+meter.Schema+alert.Schema, projection.Folders{charges, t.meter, t.outbox}, o.Log)
+	p, err := projection.Open(ctx, o.Journal, o.SpendPath, spend.Schema+meter.Schema+webhook.Schema, projection.Folders{charges, t.meter, t.outbox}, o.Log)
 	if err != nil {
 		return nil, err
 	}

@@ -1,8 +1,4 @@
-// Package alert sends signed webhooks.
-//
-// An alert enters an outbox in the transaction that stores the projection's
-// position, and leaves it when its endpoint has taken it. So it arrives at
-// least once, and an endpoint that is down or slow holds up nothing but itself.
+// Package alert sends signed webhooks, at least once each.
 package alert
 
 import (

@@ -1,37 +1,38 @@
 package alert
 
 import (
+	"context"
 	"crypto/sha256"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"strconv"
 	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/webhook"
 )
-
-// Schema is this package's part of the store. Times are Unix nanoseconds.
-const Schema = `
-CREATE TABLE outbox (webhook TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, raised INTEGER NOT NULL, due INTEGER NOT NULL, attempts INTEGER NOT NULL,
-	PRIMARY KEY (webhook, id));
-CREATE INDEX outbox_by_due ON outbox (webhook, due);`
 
 // Outbox folds events into deliveries, and makes them.
 type Outbox struct {
+	*webhook.Outbox
 	config    *config.Live
-	log       *slog.Logger
 	journalID string
-	rows      [][]any
-	// wake tells [Outbox.Deliver] to look at the store again.
-	wake chan struct{}
+	raised    []webhook.Delivery
 }
 
 // NewOutbox returns the outbox of a journal.
 func NewOutbox(journalID string, cfg *config.Live, log *slog.Logger) *Outbox {
-	return &Outbox{config: cfg, log: log, journalID: journalID, wake: make(chan struct{}, 1)}
+	o := &Outbox{config: cfg, journalID: journalID}
+	o.Outbox = webhook.NewOutbox(func() config.Retry { return cfg.Load().Alerts.Retry }, o.send, log)
+	return o
 }
 
 // Fold implements [projection.Folder]. An alert goes to the webhooks that are configured now.
@@ -51,10 +52,9 @@ func (o *Outbox) Fold(sequence uint64, events []*pb.Event) error {
 		}
 		// The id is the event's place in the journal, so a receiver knows a repeat even after the store is rebuilt.
 		place := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", o.journalID, sequence, i))
-		id, raised := fmt.Sprintf("msg_%x", place[:16]), a.Timestamp.UnixNano()
-		for name, webhook := range cfg.Alerts.Webhooks {
-			if webhook.Wants(a.Type, e.GetTenant()) {
-				o.rows = append(o.rows, []any{name, id, body, raised, raised, 0})
+		for name, hook := range cfg.Alerts.Webhooks {
+			if hook.Wants(a.Type, e.GetTenant()) {
+				o.raised = append(o.raised, webhook.Delivery{Webhook: name, ID: fmt.Sprintf("msg_%x", place[:16]), Body: body, Raised: a.Timestamp})
 			}
 		}
 	}
@@ -63,18 +63,28 @@ func (o *Outbox) Fold(sequence uint64, events []*pb.Event) error {
 
 // Drain implements [projection.Folder].
 func (o *Outbox) Drain() (projection.Changes, error) {
-	rows := o.rows
-	o.rows = nil
-	changes := projection.Changes{Write: func(tx *sql.Tx) error { return projection.Insert(tx, `INSERT INTO outbox`, rows) }}
-	if len(rows) > 0 {
-		changes.Stored = o.nudge
+	raised := o.raised
+	o.raised = nil
+	changes := projection.Changes{Write: func(tx *sql.Tx) error { return webhook.Add(tx, raised) }}
+	if len(raised) > 0 {
+		changes.Stored = o.Nudge
 	}
 	return changes, nil
 }
 
-func (o *Outbox) nudge() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
+// send signs an alert afresh for each attempt.
+func (o *Outbox) send(ctx context.Context, d webhook.Delivery) error {
+	hook, ok := o.config.Load().Alerts.Webhooks[d.Webhook]
+	if !ok {
+		return errors.New("it is no longer in alerts.yaml")
 	}
+	now, header := time.Now(), http.Header{}
+	signature, err := hook.Signer.Sign(d.ID, now, d.Body)
+	if err != nil {
+		return err
+	}
+	header.Set(standardwebhooks.HeaderWebhookID, d.ID)
+	header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	return webhook.Post(ctx, http.DefaultTransport, hook.URL, header, d.Body)
 }

@@ -1,4 +1,9 @@
-package alert
+// Package webhook delivers POSTs from an outbox in a projection's store.
+//
+// A delivery enters the outbox in the transaction that stores the projection's
+// position, and leaves it when its endpoint has taken it. So it arrives at
+// least once, and an endpoint that is down or slow holds up nothing but itself.
+package webhook
 
 import (
 	"bytes"
@@ -7,13 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/url"
-	"strconv"
 	"sync"
 	"time"
-
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/projection"
@@ -22,8 +25,48 @@ import (
 // lookEvery is the longest that the outbox goes unread, so that a reloaded configuration takes effect.
 const lookEvery = 5 * time.Second
 
-// A redirect is a failure: following one would turn the POST into a GET, and lose the alert.
-var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+// Schema is this package's part of the store. Times are Unix nanoseconds.
+const Schema = `
+CREATE TABLE outbox (webhook TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, raised INTEGER NOT NULL, due INTEGER NOT NULL, attempts INTEGER NOT NULL,
+	PRIMARY KEY (webhook, id));
+CREATE INDEX outbox_by_due ON outbox (webhook, due);`
+
+// Delivery is something to send to the webhook with a name.
+type Delivery struct {
+	Webhook, ID string
+	Body        []byte
+	Raised      time.Time
+}
+
+// Add puts deliveries in the outbox. Once they are committed, call [Outbox.Nudge].
+func Add(tx *sql.Tx, deliveries []Delivery) error {
+	rows := make([][]any, len(deliveries))
+	for i, d := range deliveries {
+		rows[i] = []any{d.Webhook, d.ID, d.Body, d.Raised.UnixNano(), d.Raised.UnixNano(), 0}
+	}
+	return projection.Insert(tx, `INSERT OR IGNORE INTO outbox`, rows)
+}
+
+// Outbox makes the deliveries of one store.
+type Outbox struct {
+	retry func() config.Retry
+	send  func(context.Context, Delivery) error
+	log   *slog.Logger
+	wake  chan struct{}
+}
+
+// NewOutbox returns an outbox that makes each attempt with send, as the settings in force say.
+func NewOutbox(retry func() config.Retry, send func(context.Context, Delivery) error, log *slog.Logger) *Outbox {
+	return &Outbox{retry: retry, send: send, log: log, wake: make(chan struct{}, 1)}
+}
+
+// Nudge tells [Outbox.Deliver] to look at the store again.
+func (o *Outbox) Nudge() {
+	select {
+	case o.wake <- struct{}{}:
+	default:
+	}
+}
 
 // Deliver sends what is due until the context ends. Each webhook has one attempt in flight at most.
 func (o *Outbox) Deliver(ctx context.Context, db *sql.DB) {
@@ -42,7 +85,7 @@ func (o *Outbox) Deliver(ctx context.Context, db *sql.DB) {
 				working.Go(func() {
 					err := o.sendDue(ctx, db, name)
 					if busy.Delete(name); err == nil {
-						o.nudge()
+						o.Nudge()
 					}
 					o.complain(ctx, err)
 				})
@@ -78,20 +121,19 @@ func (o *Outbox) sendDue(ctx context.Context, db *sql.DB, name string) error {
 		} else if err != nil {
 			return err
 		}
-		alerts := &o.config.Load().Alerts
-		failure := errors.New("it is no longer in alerts.yaml")
-		if webhook, ok := alerts.Webhooks[name]; ok {
-			failure = post(ctx, webhook, alerts.Timeout, id, body)
-		}
+		retry := o.retry()
+		attempt, cancel := context.WithTimeout(ctx, retry.Timeout)
+		failure := o.send(attempt, Delivery{name, id, body, time.Unix(0, raised)})
+		cancel()
 		switch {
 		case failure != nil && ctx.Err() != nil:
 			return ctx.Err()
-		case failure != nil && time.Since(time.Unix(0, raised)) < alerts.GiveUpAfter:
-			wait := backoff(alerts, attempts)
+		case failure != nil && time.Since(time.Unix(0, raised)) < retry.GiveUpAfter:
+			wait := backoff(retry, attempts)
 			o.log.Warn("a webhook failed, and will be tried again", "webhook", name, "id", id, "in", wait, "error", failure)
 			_, err = db.ExecContext(ctx, `UPDATE outbox SET due = ?, attempts = attempts + 1 WHERE webhook = ? AND id = ?`, time.Now().Add(wait).UnixNano(), name, id)
 		case failure != nil:
-			o.log.Error("giving up on a webhook", "webhook", name, "id", id, "alert", string(body), "error", failure)
+			o.log.Error("giving up on a webhook", "webhook", name, "id", id, "body", string(body), "error", failure)
 			fallthrough
 		default:
 			_, err = db.ExecContext(context.WithoutCancel(ctx), `DELETE FROM outbox WHERE webhook = ? AND id = ?`, name, id)
@@ -102,32 +144,25 @@ func (o *Outbox) sendDue(ctx context.Context, db *sql.DB, name string) error {
 	}
 }
 
-func backoff(alerts *config.Alerts, failures int64) time.Duration {
-	wait := alerts.Backoff
-	for ; failures > 0 && wait < alerts.MaxBackoff; failures-- {
+func backoff(retry config.Retry, failures int64) time.Duration {
+	wait := retry.Backoff
+	for ; failures > 0 && wait < retry.MaxBackoff; failures-- {
 		wait *= 2
 	}
-	return min(wait, alerts.MaxBackoff)
+	return min(wait, retry.MaxBackoff)
 }
 
-// post makes one attempt. Its error does not hold the URL, which is often a credential.
-func post(ctx context.Context, webhook config.Webhook, timeout time.Duration, id string, body []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	now := time.Now()
-	signature, err := webhook.Signer.Sign(id, now, body)
+// Post makes one attempt. Its error does not hold the URL, which is often a credential.
+func Post(ctx context.Context, transport http.RoundTripper, address string, header http.Header, body []byte) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, webhook.URL, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
+	request.Header = header
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "stipend")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
-	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	// A redirect is a failure: following one would turn the POST into a GET, and lose its body.
+	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	response, err := client.Do(request)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return failed.Err
@@ -142,8 +177,8 @@ func post(ctx context.Context, webhook config.Webhook, timeout time.Duration, id
 	return nil
 }
 
-// AwaitFirstAttempts returns once every stored alert has been tried, or the context has ended.
-// A server that lives for one command would otherwise keep its alerts until the next.
+// AwaitFirstAttempts returns once every stored delivery has been tried, or the context has ended.
+// A server that lives for one command would otherwise keep them until the next.
 func (o *Outbox) AwaitFirstAttempts(ctx context.Context, db *sql.DB) {
 	for tick := time.Tick(10 * time.Millisecond); ; <-tick {
 		var untried bool
