@@ -7,49 +7,23 @@ import (
 	"fmt"
 	"io"
 	"mime"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
-	"syscall"
 
-	"code.dny.dev/ssrf"
 	"codeberg.org/readeck/go-readability/v2"
 	"github.com/k3a/html2text"
 	"golang.org/x/net/html"
 	"golang.org/x/net/html/charset"
 
 	"github.com/stipend-run/stipend/pkg/config"
+	"github.com/stipend-run/stipend/pkg/guard"
 )
 
-var (
-	fetchArguments = Arguments(`"url": {"type": "string", "description": "An http or https address"},`+offsetProperty, "url")
-	public         = ssrf.New(ssrf.WithAnyPort())
-	errPrivate     = errors.New("it is not a public address; builtin.fetch_url.allow_private in tools.yaml can admit one")
-)
-
-// guard is asked about the very address that is about to be dialled, so neither a name nor a redirect gets around it.
-func guard(allowed []string) func(network, address string, _ syscall.RawConn) error {
-	return func(network, address string, _ syscall.RawConn) error {
-		target, _ := netip.ParseAddrPort(address)
-		for _, entry := range allowed {
-			if within, port, _ := config.ParseRange(entry); within.Contains(target.Addr()) && (port == 0 || port == target.Port()) {
-				return nil
-			}
-		}
-		if public.Safe(network, address, nil) != nil {
-			return errPrivate
-		}
-		return nil
-	}
-}
+var fetchArguments = Arguments(`"url": {"type": "string", "description": "An http or https address"},`+offsetProperty, "url")
 
 func fetchURL(_ *Box, cfg *config.Tools) *Tool {
-	// No proxy, which would dial for us, unguarded.
-	client := &http.Client{Transport: &http.Transport{
-		DialContext: (&net.Dialer{Control: guard(cfg.Builtin.FetchURL.AllowPrivate)}).DialContext, DisableKeepAlives: true, ForceAttemptHTTP2: true,
-	}}
+	client := &http.Client{Transport: guard.Transport(cfg.Builtin.FetchURL.AllowPrivate)}
 	return &Tool{Description: "Fetch a web page as readable text.", Arguments: fetchArguments(), Do: func(ctx context.Context, call *Call) Result {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimSpace(call.text("url")), nil)
 		if err != nil || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
@@ -57,8 +31,8 @@ func fetchURL(_ *Box, cfg *config.Tools) *Tool {
 		}
 		request.Header.Set("User-Agent", "stipend")
 		response, err := client.Do(request)
-		if errors.Is(err, errPrivate) {
-			return failed("%s, or where it redirects to, is refused: %w", request.URL.Host, errPrivate)
+		if errors.Is(err, guard.ErrPrivate) {
+			return failed("%s, or where it redirects to, is refused: %w; builtin.fetch_url.allow_private in tools.yaml can admit one", request.URL.Host, guard.ErrPrivate)
 		} else if err != nil {
 			return failed("%w", cause(ctx, err))
 		}
