@@ -25,6 +25,7 @@ type Config struct {
 	Tools     Tools
 	Agents    Agents
 	Alerts    Alerts
+	A2A       A2A
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog
 	// Rules are what the ledger needs of all this.

@@ -17,7 +17,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "alerts"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "alerts", "a2a"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -54,6 +54,7 @@ func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) 
 	l.budgets()
 	l.runtime()
 	l.alerts()
+	l.a2a()
 	before := len(l.faults)
 	l.pricing()
 	l.providers()

@@ -43,6 +43,7 @@ type Tools struct {
 	HTTP      map[string]*HTTPTool  `yaml:"http,omitempty"`
 	MCP       map[string]*MCPServer `yaml:"mcp,omitempty"`
 	Resources map[string]*Resource  `yaml:"resources,omitempty"`
+	Peers     map[string]*Peer      `yaml:"peers,omitempty"`
 	// On has the terms of every tool and MCP server that can be used, by name.
 	On map[string]Terms `yaml:"-"`
 }
@@ -161,6 +162,9 @@ func (l *loader) tools() {
 	for _, name := range slices.Sorted(maps.Keys(t.MCP)) {
 		f.mcpServer(name, t.MCP[name])
 	}
+	for _, name := range slices.Sorted(maps.Keys(t.Peers)) {
+		f.peer(name, t.Peers[name])
+	}
 }
 
 func (f *file) builtin(b *Builtin) {
@@ -183,11 +187,7 @@ func (f *file) builtin(b *Builtin) {
 			f.fault("builtin."+name, "it needs %s", missing)
 		}
 	}
-	for _, entry := range b.FetchURL.AllowPrivate {
-		if _, _, ok := ParseRange(entry); !ok {
-			f.fault("builtin.fetch_url.allow_private", "%.60q is not like 10.0.0.0/8, 10.0.0.7 or 10.0.0.7:8080", entry)
-		}
-	}
+	f.ranges("builtin.fetch_url.allow_private", b.FetchURL.AllowPrivate)
 	if dir := b.CreateReminder.Dir; dir != "" {
 		b.CreateReminder.Dir = f.folder("builtin.create_reminder.dir", dir)
 	}
@@ -203,6 +203,14 @@ func (f *file) builtin(b *Builtin) {
 		}
 	}
 	f.address("builtin.web_search.url", search.URL)
+}
+
+func (f *file) ranges(key string, entries []string) {
+	for _, entry := range entries {
+		if _, _, ok := ParseRange(entry); !ok {
+			f.fault(key, "%.60q is not like 10.0.0.0/8, 10.0.0.7 or 10.0.0.7:8080", entry)
+		}
+	}
 }
 
 // ParseRange reads a range of addresses, or one address with or without a port. The port is zero for any.

@@ -137,7 +137,7 @@ func describe(cfg *config.Config, payer principal.Path, req *pb.StartRunRequest)
 	form, hasPrompt := strings.ToLower(req.GetRespondAs()), strings.TrimSpace(req.GetPrompt()) != ""
 	started := &pb.RunStarted{
 		Nodes: req.GetGraph().GetNodes(), Stream: req.GetStream() || req.Stream == nil && !req.GetWait(),
-		Principal: string(payer), Pause: req.GetPause(), RespondAsUi: form == "ui",
+		Principal: string(payer), Pause: req.GetPause(), RespondAsUi: form == "ui", Task: req.GetTask(),
 	}
 	switch {
 	case form != "" && form != "text" && form != "ui":

@@ -1444,7 +1444,9 @@ type RunStarted struct {
 	// Set for a run that an action started.
 	Action *Action `protobuf:"bytes,13,opt,name=action,proto3" json:"action,omitempty"`
 	// The sub-run exists to give its one agent a ceiling.
-	Delegated     bool `protobuf:"varint,14,opt,name=delegated,proto3" json:"delegated,omitempty"`
+	Delegated bool `protobuf:"varint,14,opt,name=delegated,proto3" json:"delegated,omitempty"`
+	// Set for a run that is an A2A task.
+	Task          *Task `protobuf:"bytes,20,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1568,6 +1570,13 @@ func (x *RunStarted) GetDelegated() bool {
 		return x.Delegated
 	}
 	return false
+}
+
+func (x *RunStarted) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
 }
 
 // Patched ends a planning round.
@@ -2181,7 +2190,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\"\xcd\x11\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xcd\x11\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -2297,7 +2306,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
 	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\x12\x1b\n" +
-	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xc8\x03\n" +
+	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xee\x03\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +
@@ -2314,7 +2323,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	" \x03(\tR\x06ladder\x12\"\n" +
 	"\rrespond_as_ui\x18\f \x01(\bR\vrespondAsUi\x12*\n" +
 	"\x06action\x18\r \x01(\v2\x12.stipend.v1.ActionR\x06action\x12\x1c\n" +
-	"\tdelegated\x18\x0e \x01(\bR\tdelegated\"\xb6\x01\n" +
+	"\tdelegated\x18\x0e \x01(\bR\tdelegated\x12$\n" +
+	"\x04task\x18\x14 \x01(\v2\x10.stipend.v1.TaskR\x04task\"\xb6\x01\n" +
 	"\aPatched\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12,\n" +
 	"\x05patch\x18\x02 \x01(\v2\x16.stipend.v1.GraphPatchR\x05patch\x12-\n" +
@@ -2422,9 +2432,10 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*NodeSpec)(nil),              // 47: stipend.v1.NodeSpec
 	(Planner)(0),                  // 48: stipend.v1.Planner
 	(*Action)(nil),                // 49: stipend.v1.Action
-	(*GraphPatch)(nil),            // 50: stipend.v1.GraphPatch
-	(NodeState)(0),                // 51: stipend.v1.NodeState
-	(*Key)(nil),                   // 52: stipend.v1.Key
+	(*Task)(nil),                  // 50: stipend.v1.Task
+	(*GraphPatch)(nil),            // 51: stipend.v1.GraphPatch
+	(NodeState)(0),                // 52: stipend.v1.NodeState
+	(*Key)(nil),                   // 53: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
 	22, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2480,20 +2491,21 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	41, // 50: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
 	41, // 51: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
 	49, // 52: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
-	50, // 53: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
-	48, // 54: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
-	51, // 55: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	44, // 56: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	44, // 57: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	52, // 58: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	46, // 59: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	22, // 60: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	22, // 61: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	50, // 53: stipend.v1.RunStarted.task:type_name -> stipend.v1.Task
+	51, // 54: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
+	48, // 55: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
+	52, // 56: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
+	44, // 57: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	44, // 58: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	53, // 59: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	46, // 60: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	22, // 61: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	22, // 62: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2507,6 +2519,7 @@ func file_stipend_v1_event_proto_init() {
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_prompt_proto_init()
 	file_stipend_v1_surface_proto_init()
+	file_stipend_v1_task_proto_init()
 	file_stipend_v1_event_proto_msgTypes[0].OneofWrappers = []any{
 		(*Event_RunOpened)(nil),
 		(*Event_Allocated)(nil),

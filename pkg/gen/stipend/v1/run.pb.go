@@ -446,7 +446,9 @@ type StartRunRequest struct {
 	// Start nothing, and quote the graph's worst case.
 	DryRun bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// "text" (the default), or "ui" for an A2UI surface.
-	RespondAs     string `protobuf:"bytes,12,opt,name=respond_as,json=respondAs,proto3" json:"respond_as,omitempty"`
+	RespondAs string `protobuf:"bytes,12,opt,name=respond_as,json=respondAs,proto3" json:"respond_as,omitempty"`
+	// Set by the A2A service.
+	Task          *Task `protobuf:"bytes,20,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -563,6 +565,13 @@ func (x *StartRunRequest) GetRespondAs() string {
 		return x.RespondAs
 	}
 	return ""
+}
+
+func (x *StartRunRequest) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
 }
 
 type StartRunResponse struct {
@@ -1851,7 +1860,7 @@ var File_stipend_v1_run_proto protoreflect.FileDescriptor
 const file_stipend_v1_run_proto_rawDesc = "" +
 	"\n" +
 	"\x14stipend/v1/run.proto\x12\n" +
-	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x18stipend/v1/surface.proto\"\x9e\a\n" +
+	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\x9e\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
@@ -1896,7 +1905,7 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"tool_calls\x18\f \x03(\v2\x13.stipend.v1.ToolUseR\ttoolCalls\x12\x16\n" +
 	"\x06reused\x18\r \x01(\bR\x06reused\x12\x14\n" +
 	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x12\n" +
-	"\x04tool\x18\x0f \x01(\tR\x04tool\"\x86\x03\n" +
+	"\x04tool\x18\x0f \x01(\tR\x04tool\"\xac\x03\n" +
 	"\x0fStartRunRequest\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12'\n" +
 	"\x05graph\x18\x02 \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
@@ -1911,7 +1920,8 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	" \x01(\bR\x05pause\x12\x17\n" +
 	"\adry_run\x18\v \x01(\bR\x06dryRun\x12\x1d\n" +
 	"\n" +
-	"respond_as\x18\f \x01(\tR\trespondAsB\t\n" +
+	"respond_as\x18\f \x01(\tR\trespondAs\x12$\n" +
+	"\x04task\x18\x14 \x01(\v2\x10.stipend.v1.TaskR\x04taskB\t\n" +
 	"\a_stream\"c\n" +
 	"\x10StartRunResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.stipend.v1.RunR\x03run\x12,\n" +
@@ -2077,8 +2087,9 @@ var file_stipend_v1_run_proto_goTypes = []any{
 	(*ToolUse)(nil),                 // 38: stipend.v1.ToolUse
 	(*Graph)(nil),                   // 39: stipend.v1.Graph
 	(Planner)(0),                    // 40: stipend.v1.Planner
-	(*Event)(nil),                   // 41: stipend.v1.Event
-	(*structpb.Struct)(nil),         // 42: google.protobuf.Struct
+	(*Task)(nil),                    // 41: stipend.v1.Task
+	(*Event)(nil),                   // 42: stipend.v1.Event
+	(*structpb.Struct)(nil),         // 43: google.protobuf.Struct
 }
 var file_stipend_v1_run_proto_depIdxs = []int32{
 	24, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
@@ -2102,47 +2113,48 @@ var file_stipend_v1_run_proto_depIdxs = []int32{
 	39, // 18: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
 	28, // 19: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
 	40, // 20: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
-	0,  // 21: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
-	4,  // 22: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
-	23, // 23: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
-	0,  // 24: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
-	24, // 25: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
-	0,  // 26: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
-	41, // 27: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
-	0,  // 28: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
-	41, // 29: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
-	0,  // 30: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
-	0,  // 31: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
-	0,  // 32: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
-	28, // 33: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
-	0,  // 34: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
-	42, // 35: stipend.v1.SendActionRequest.context:type_name -> google.protobuf.Struct
-	0,  // 36: stipend.v1.SendActionResponse.run:type_name -> stipend.v1.Run
-	2,  // 37: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
-	5,  // 38: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
-	7,  // 39: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
-	9,  // 40: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
-	11, // 41: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
-	13, // 42: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
-	15, // 43: stipend.v1.RunService.ResolveApproval:input_type -> stipend.v1.ResolveApprovalRequest
-	17, // 44: stipend.v1.RunService.TopUpRun:input_type -> stipend.v1.TopUpRunRequest
-	19, // 45: stipend.v1.RunService.ForkRun:input_type -> stipend.v1.ForkRunRequest
-	21, // 46: stipend.v1.RunService.SendAction:input_type -> stipend.v1.SendActionRequest
-	3,  // 47: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
-	6,  // 48: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
-	8,  // 49: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
-	10, // 50: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
-	12, // 51: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
-	14, // 52: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
-	16, // 53: stipend.v1.RunService.ResolveApproval:output_type -> stipend.v1.ResolveApprovalResponse
-	18, // 54: stipend.v1.RunService.TopUpRun:output_type -> stipend.v1.TopUpRunResponse
-	20, // 55: stipend.v1.RunService.ForkRun:output_type -> stipend.v1.ForkRunResponse
-	22, // 56: stipend.v1.RunService.SendAction:output_type -> stipend.v1.SendActionResponse
-	47, // [47:57] is the sub-list for method output_type
-	37, // [37:47] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	41, // 21: stipend.v1.StartRunRequest.task:type_name -> stipend.v1.Task
+	0,  // 22: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
+	4,  // 23: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
+	23, // 24: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
+	0,  // 25: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
+	24, // 26: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
+	0,  // 27: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
+	42, // 28: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
+	0,  // 29: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
+	42, // 30: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
+	0,  // 31: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
+	0,  // 32: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
+	0,  // 33: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
+	28, // 34: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
+	0,  // 35: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
+	43, // 36: stipend.v1.SendActionRequest.context:type_name -> google.protobuf.Struct
+	0,  // 37: stipend.v1.SendActionResponse.run:type_name -> stipend.v1.Run
+	2,  // 38: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
+	5,  // 39: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
+	7,  // 40: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
+	9,  // 41: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
+	11, // 42: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
+	13, // 43: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
+	15, // 44: stipend.v1.RunService.ResolveApproval:input_type -> stipend.v1.ResolveApprovalRequest
+	17, // 45: stipend.v1.RunService.TopUpRun:input_type -> stipend.v1.TopUpRunRequest
+	19, // 46: stipend.v1.RunService.ForkRun:input_type -> stipend.v1.ForkRunRequest
+	21, // 47: stipend.v1.RunService.SendAction:input_type -> stipend.v1.SendActionRequest
+	3,  // 48: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
+	6,  // 49: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
+	8,  // 50: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
+	10, // 51: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
+	12, // 52: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
+	14, // 53: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
+	16, // 54: stipend.v1.RunService.ResolveApproval:output_type -> stipend.v1.ResolveApprovalResponse
+	18, // 55: stipend.v1.RunService.TopUpRun:output_type -> stipend.v1.TopUpRunResponse
+	20, // 56: stipend.v1.RunService.ForkRun:output_type -> stipend.v1.ForkRunResponse
+	22, // 57: stipend.v1.RunService.SendAction:output_type -> stipend.v1.SendActionResponse
+	48, // [48:58] is the sub-list for method output_type
+	38, // [38:48] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_run_proto_init() }
@@ -2155,6 +2167,7 @@ func file_stipend_v1_run_proto_init() {
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_surface_proto_init()
+	file_stipend_v1_task_proto_init()
 	file_stipend_v1_run_proto_msgTypes[2].OneofWrappers = []any{}
 	file_stipend_v1_run_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
