@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/policy"
 	"github.com/stipend-run/stipend/services/executor/internal/tools"
 )
@@ -124,13 +126,15 @@ func (a *agent) ask(ctx context.Context, turn int32, last bool) (*pb.CallRespons
 	if bought := a.bought[turn]; len(bought.GetToolCalls()) > 0 {
 		return &pb.CallResponse{Outcome: &pb.CallResponse_Result{Result: bought}}, nil
 	}
-	quote, err := a.driver.executor.Controller.Quote(ctx, &pb.QuoteRequest{Run: a.driver.ref})
+	quote, err := a.driver.executor.Controller.Quote(ctx, &pb.QuoteRequest{Run: a.driver.ref, PromptBytes: int32(proto.Size(a.prompt))})
 	if err != nil {
 		return nil, err
 	}
 	note := fmt.Sprintf("\n\n[Remaining budget: %s %s. Turn %d of %d.]", quote.GetLeft(), quote.GetCurrency(), turn+1, a.spec.GetInput().GetMaxTurns())
 	if last {
 		note += " [This is your last turn: call no tool, and answer with what you have.]"
+	} else if a.nearlyOut(quote) {
+		note += " [That may not pay for another turn: answer now if you can.]"
 	}
 	if newest := a.prompt.GetMessages()[len(a.prompt.GetMessages())-1]; len(newest.GetToolReplies()) > 0 {
 		newest.ToolReplies[len(newest.GetToolReplies())-1].Text += note
@@ -139,6 +143,14 @@ func (a *agent) ask(ctx context.Context, turn int32, last bool) (*pb.CallRespons
 	}
 	a.prompt.NoToolCalls = a.looping
 	return a.call(ctx, turn, a.prompt)
+}
+
+// nearlyOut reports whether two more turns may not fit even the cheapest tier, in a run that no top-up will save.
+func (a *agent) nearlyOut(quote *pb.QuoteResponse) bool {
+	cheapest := a.driver.config.Ladder.First(false).Name
+	return !a.driver.top.started.GetPause() && a.spec.GetModel() == "" && slices.ContainsFunc(quote.GetTiers(), func(tier *pb.QuoteResponse_Tier) bool {
+		return tier.GetName() == cheapest && money.Of(quote.GetLeft()) < 2*money.Of(tier.GetHold())
+	})
 }
 
 // act makes a turn's tool calls: those that mutate one at a time and in order, and the others between them side by side.

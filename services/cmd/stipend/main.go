@@ -62,7 +62,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 		begun = err == nil
 		return err
 	}
-	root.AddCommand(upCommand(), runCommand(), runsCommand(), keysCommand(), configCommand(), initCommand(), &cobra.Command{
+	root.AddCommand(upCommand(), runCommand(), runsCommand(), approvalsCommand(), keysCommand(), configCommand(), initCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("stipend", versionText()) },
 	})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,12 +9,12 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/stipend-run/stipend/pkg/client"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -27,11 +28,11 @@ const reconnectFor = 30 * time.Second
 
 type runOptions struct {
 	folders
-	request        pb.StartRunRequest
-	limits         pb.Limits
-	maxDuration    time.Duration
-	graph, planner string
-	json           bool
+	request               pb.StartRunRequest
+	limits                limitFlags
+	graph, planner, agent string
+	tools                 []string
+	json                  bool
 }
 
 func runCommand() *cobra.Command {
@@ -42,6 +43,8 @@ func runCommand() *cobra.Command {
 		Long: `Start a run, show it live, and print its answer and ledger.
 
 A PROMPT or FILE of "-" is read from standard input. Ctrl-C cancels the run.
+A run that waits for an approval or a top-up asks you, on a terminal. Elsewhere
+the command exits 3, and the run waits on.
 If no server is running, one is started for as long as it is needed.`,
 		Example: `  stipend run --budget 0.02 "Compare SQLite and PostgreSQL"
   stipend run --graph steps.yaml --principal acme/research/ana --json`,
@@ -54,9 +57,14 @@ If no server is running, one is started for as long as it is needed.`,
 	flags.StringVar(&o.request.JobKey, "job-key", "", "repeating the command with this key shows the same run")
 	flags.StringVar(&o.graph, "graph", "", "run this JSON or YAML graph as given")
 	flags.StringVar(&o.planner, "planner", "", "llm or deterministic (default: as configured)")
-	flags.Int64Var(&o.limits.MaxTokens, "max-tokens", 0, "limit on input and output tokens together")
-	flags.Int32Var(&o.limits.MaxHops, "max-hops", 0, "limit on started nodes")
-	flags.DurationVar(&o.maxDuration, "max-duration", 0, "start no call later than this, such as 30s")
+	flags.StringVar(&o.agent, "agent", "", "give the prompt to this agent of agents.yaml, with no planner")
+	flags.StringSliceVar(&o.tools, "tools", nil, "give the prompt to an agent with these tools, with no planner")
+	flags.StringVar(&o.request.RespondAs, "respond-as", "", "text, or ui for an A2UI surface")
+	flags.BoolVar(&o.request.Pause, "pause", false, "wait for a top-up when the money runs out")
+	flags.BoolVar(&o.request.DryRun, "dry-run", false, "start nothing, and quote the worst case of a graph or an agent")
+	o.limits.add(cmd)
+	cmd.MarkFlagsMutuallyExclusive("graph", "agent")
+	cmd.MarkFlagsMutuallyExclusive("graph", "tools")
 	flags.BoolVar(&o.json, "json", false, "print only the Run, as JSON")
 	_ = cmd.MarkFlagFilename("graph", "yaml", "yml", "json")
 	return cmd
@@ -74,12 +82,7 @@ func checkAmount(cmd *cobra.Command, flag string) error {
 
 func (o *runOptions) complete(cmd *cobra.Command, args []string) (err error) {
 	request := &o.request
-	if o.maxDuration != 0 {
-		o.limits.MaxDuration = durationpb.New(o.maxDuration)
-	}
-	if o.maxDuration != 0 || o.limits.GetMaxTokens() != 0 || o.limits.GetMaxHops() != 0 {
-		request.Limits = &o.limits
-	}
+	request.Limits = o.limits.given()
 	if request.Planner = pb.Planner(pb.Planner_value["PLANNER_"+strings.ToUpper(o.planner)]); o.planner != "" && request.GetPlanner() == 0 {
 		return usageError("--planner is llm or deterministic")
 	}
@@ -94,6 +97,10 @@ func (o *runOptions) complete(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return usageError("%w", err)
 	}
+	if o.agent != "" || len(o.tools) > 0 {
+		node := &pb.NodeSpec{Id: cmp.Or(o.agent, "agent"), Agent: o.agent, Input: &pb.NodeInput{Prompt: request.GetPrompt(), Tools: o.tools}}
+		request.Prompt, request.Graph = "", &pb.Graph{Nodes: []*pb.NodeSpec{node}}
+	}
 	return checkAmount(cmd, "budget")
 }
 
@@ -107,36 +114,74 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer done()
+	if !o.request.GetDryRun() {
+		return startAndFollow(ctx, c, o.json, func() (*pb.Run, error) {
+			started, err := c.Runs.StartRun(ctx, &o.request)
+			return started.GetRun(), err
+		})
+	}
+	dry, err := c.Runs.StartRun(ctx, &o.request)
+	if err == nil && o.json {
+		return show.JSON(os.Stdout, dry.GetQuote(), true)
+	} else if err == nil {
+		show.Quote(os.Stdout, dry.GetQuote())
+	}
+	return err
+}
+
+// startAndFollow follows a new run, which Ctrl-C cancels, and asks the person at the terminal what it waits for.
+func startAndFollow(ctx context.Context, c *client.Client, asJSON bool, start func() (*pb.Run, error)) error {
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, os.Interrupt, syscall.SIGTERM)
-	started, err := c.Runs.StartRun(ctx, &o.request)
+	run, err := start()
 	if err != nil {
 		return err
 	}
-	id := started.GetRun().GetId()
+	id := run.GetId()
+	var asking atomic.Bool
 	go func() {
 		<-interrupts
 		signal.Stop(interrupts) // a second one ends the command at once
 		if _, err := c.Runs.CancelRun(ctx, &pb.CancelRunRequest{RunId: id}); err != nil {
 			os.Exit(report(fmt.Errorf("run %s is not canceled: %s\nTry: stipend runs cancel %s", id, err.Error(), id)))
+		} else if asking.Load() {
+			os.Exit(report(fmt.Errorf("run %s is canceled", id)))
 		}
 	}()
-	return follow(ctx, c, id, o.json)
+	for {
+		if run, err = follow(ctx, c, id, asJSON, false); err != nil {
+			return err
+		} else if run.GetState() != pb.RunState_RUN_STATE_WAITING || asJSON || !interactive() {
+			return conclude(run, asJSON)
+		}
+		asking.Store(true)
+		answered, err := askPerson(ctx, c, run)
+		if asking.Store(false); err != nil {
+			report(err) // and it is asked again, unless somebody else has answered
+		} else if !answered {
+			return conclude(run, asJSON)
+		}
+	}
 }
 
-// follow shows a run until it is no longer running, prints it, and gives the exit code for its state.
-func follow(ctx context.Context, c *client.Client, id string, asJSON bool) error {
+// follow shows a run until it has ended or, unless patient, until it waits for a person.
+func follow(ctx context.Context, c *client.Client, id string, asJSON, patient bool) (*pb.Run, error) {
 	progress := show.NewProgress(os.Stderr)
 	var run *pb.Run
 	var lost time.Time
 	for {
 		var err error
-		if asJSON {
+		if asJSON && !patient {
 			var got *pb.GetRunResponse
 			got, err = c.Runs.GetRun(ctx, &pb.GetRunRequest{RunId: id, Wait: true})
 			run = got.GetRun()
 		} else {
-			run, err = watch(ctx, c, id, func(run *pb.Run) { lost = time.Time{}; progress.Update(run) })
+			run, err = watch(ctx, c, id, func(run *pb.Run) bool {
+				if lost = (time.Time{}); !asJSON {
+					progress.Update(run)
+				}
+				return graph.Terminal(run.GetState()) || !patient && run.GetState() == pb.RunState_RUN_STATE_WAITING
+			})
 		}
 		if err == nil {
 			break
@@ -147,7 +192,7 @@ func follow(ctx context.Context, c *client.Client, id string, asJSON bool) error
 		// A run outlives its server, so wait for the next one.
 		if remote, ok := errors.AsType[*connect.Error](err); ok && remote.IsRemote() && remote.Code() != connect.CodeUnavailable || time.Since(lost) > reconnectFor {
 			progress.Close()
-			return fmt.Errorf("lost sight of run %s: %s\nTry: stipend runs watch %s", id, err.Error(), id)
+			return nil, fmt.Errorf("lost sight of run %s: %s\nTry: stipend runs watch %s", id, err.Error(), id)
 		}
 		time.Sleep(200 * time.Millisecond)
 		if again, _, err := find(); err == nil {
@@ -155,20 +200,25 @@ func follow(ctx context.Context, c *client.Client, id string, asJSON bool) error
 		}
 	}
 	progress.Close()
+	return run, nil
+}
+
+// conclude prints a run, and gives the exit code for its state.
+func conclude(run *pb.Run, asJSON bool) error {
 	if err := printRun(run, asJSON); err != nil {
 		return err
 	}
 	switch run.GetState() {
 	case pb.RunState_RUN_STATE_COMPLETED:
 		return nil
-	case pb.RunState_RUN_STATE_EXHAUSTED:
+	case pb.RunState_RUN_STATE_EXHAUSTED, pb.RunState_RUN_STATE_WAITING:
 		return &exitError{code: exitStopped}
 	default:
 		return &exitError{code: exitFailed}
 	}
 }
 
-func watch(ctx context.Context, c *client.Client, id string, update func(*pb.Run)) (*pb.Run, error) {
+func watch(ctx context.Context, c *client.Client, id string, done func(*pb.Run) bool) (*pb.Run, error) {
 	stream, err := c.Runs.WatchRun(ctx, &pb.WatchRunRequest{RunId: id})
 	if err != nil {
 		return nil, err
@@ -181,10 +231,8 @@ func watch(ctx context.Context, c *client.Client, id string, update func(*pb.Run
 		} else if err != nil {
 			return nil, err
 		}
-		if run := response.GetRun(); run != nil {
-			if update(run); graph.Terminal(run.GetState()) {
-				return run, nil
-			}
+		if run := response.GetRun(); run != nil && done(run) {
+			return run, nil
 		}
 	}
 }

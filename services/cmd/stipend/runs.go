@@ -21,7 +21,7 @@ func runsCommand() *cobra.Command {
 			RunE: calling(func(ctx context.Context, c *client.Client, args []string) error { return body(ctx, c, args[0]) }),
 		}
 	}
-	cmd := listRunsCommand("runs", "List, show, watch and cancel runs", &asJSON)
+	cmd := listRunsCommand("runs", "List, show, watch, explain, top up, fork and cancel runs", &asJSON)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.AddCommand(
 		listRunsCommand("list", "List runs, newest first", &asJSON),
@@ -32,7 +32,15 @@ func runsCommand() *cobra.Command {
 			}
 			return printRun(got.GetRun(), asJSON)
 		}),
-		one("watch", "Show a run live until it ends", func(ctx context.Context, c *client.Client, id string) error { return follow(ctx, c, id, asJSON) }),
+		one("watch", "Show a run live until it ends", func(ctx context.Context, c *client.Client, id string) error {
+			run, err := follow(ctx, c, id, asJSON, true)
+			if err != nil {
+				return err
+			}
+			return conclude(run, asJSON)
+		}),
+		one("explain", "Say where a run's money went, and why each hop ran or did not", explain),
+		forkCommand(&asJSON), topUpCommand(&asJSON),
 		one("cancel", "Cancel a run; its calls in flight are still charged", func(ctx context.Context, c *client.Client, id string) error {
 			canceled, err := c.Runs.CancelRun(ctx, &pb.CancelRunRequest{RunId: id})
 			if err != nil {
@@ -91,14 +99,33 @@ func listRunsCommand(use, short string, asJSON *bool) *cobra.Command {
 	return cmd
 }
 
+func explain(ctx context.Context, c *client.Client, id string) error {
+	got, err := c.Runs.GetRun(ctx, &pb.GetRunRequest{RunId: id})
+	var events []*pb.Event
+	if err == nil {
+		err = eachEvent(ctx, c, id, func(event *pb.Event) error {
+			events = append(events, event)
+			return nil
+		})
+	}
+	if err == nil {
+		show.Explain(os.Stdout, got.GetRun(), events)
+	}
+	return err
+}
+
 func printEvents(ctx context.Context, c *client.Client, id string) error {
+	return eachEvent(ctx, c, id, func(event *pb.Event) error { return show.JSON(os.Stdout, event, false) })
+}
+
+func eachEvent(ctx context.Context, c *client.Client, id string, visit func(*pb.Event) error) error {
 	for request := (&pb.ListEventsRequest{RunId: id}); ; {
 		page, err := c.Runs.ListEvents(ctx, request)
 		if err != nil {
 			return err
 		}
 		for _, event := range page.GetEvents() {
-			if err := show.JSON(os.Stdout, event, false); err != nil {
+			if err := visit(event); err != nil {
 				return err
 			}
 		}

@@ -96,6 +96,7 @@ func TestCase18AModelThatCallsToolsForEver(t *testing.T) {
 		return run
 	}
 	paid, free, bounded := run("0.012", "", 1000), run("0", "mock/gratis", 1000), run("0", "mock/gratis", 0)
+	contains(t, e.mock.Bill()[0].Prompt, "answer now if you can")
 	contains(t, paid.GetReason(), "raise the budget")
 	contains(t, free.GetReason(), "max_calls_per_run")
 	contains(t, bounded.GetReason(), "max_turns")

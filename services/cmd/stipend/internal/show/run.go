@@ -22,21 +22,28 @@ func Run(w io.Writer, run *pb.Run) {
 	if answer := strings.TrimSpace(Text(run.GetAnswer())); answer != "" {
 		fmt.Fprintf(w, "%s\n\n", answer)
 	}
-	if len(run.GetNodes()) > 0 {
+	if sources(w, run); len(run.GetNodes()) > 0 {
 		section(w, nodeRows(run.GetNodes()))
 	}
+	if rows := toolRows(run); len(rows) > 1 {
+		section(w, rows)
+	}
 	Ledger(w, run)
+	waits(w, run)
 }
 
 func nodeRows(nodes []*pb.Node) [][]string {
 	rows := [][]string{{"NODE", "SKILL", "AFTER", "STATE", "TIER", "DECISION", "COST"}}
 	for _, n := range nodes {
-		rows = append(rows, []string{n.GetId(), n.GetSkill(), Short(strings.Join(n.GetAfter(), ", "), 30), nodeState(n), n.GetTier(), Word(n.GetDecision()), n.GetCost()})
+		rows = append(rows, []string{n.GetId(), cmp.Or(n.GetAgent(), n.GetTool(), n.GetSkill()), Short(strings.Join(n.GetAfter(), ", "), 30), nodeState(n), n.GetTier(), Word(n.GetDecision()), n.GetCost()})
 	}
 	return rows
 }
 
 func nodeState(n *pb.Node) string {
+	if n.GetReused() {
+		return "reused"
+	}
 	if n.GetTruncated() && n.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED {
 		return "succeeded (cut at the cap)"
 	}
