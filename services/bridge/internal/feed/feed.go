@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -20,6 +21,9 @@ const (
 	maxBytes = 32 << 20
 	// With more events than this to catch up on, the states in between are left out.
 	maxStatedBacklog = 500
+	// gatherPerReader is somewhat less than a write to a socket costs.
+	gatherPerReader = 6 * time.Microsecond
+	maxGather       = 50 * time.Millisecond
 )
 
 // ErrSlow is for a reader that has fallen too far behind.
@@ -109,6 +113,7 @@ func (f *feed) project(ctx context.Context) {
 		}
 		select {
 		case <-f.woken:
+			f.gather()
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -122,6 +127,16 @@ func (f *feed) project(ctx context.Context) {
 	for id, s := range f.sources {
 		f.hub.unroute(id, f)
 		_ = s.previews.Unsubscribe()
+	}
+}
+
+// gather lets a burst of events become one chunk, when there are so many readers that each chunk is costly.
+func (f *feed) gather() {
+	f.hub.mu.Lock()
+	pause := time.Duration(f.readers) * gatherPerReader
+	f.hub.mu.Unlock()
+	if pause >= time.Millisecond {
+		time.Sleep(min(pause, maxGather))
 	}
 }
 
