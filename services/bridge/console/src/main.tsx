@@ -1,7 +1,8 @@
 import { render } from "preact";
 import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 
-import { explain, key, keyChanged, redeem, Session, sessions, setKey, useSession } from "./api";
+import { explain, key, keyChanged, redeem, runs, Session, sessions, setKey, useSession } from "./api";
+import { RunState } from "./gen/stipend/v1/graph_pb";
 import { Right } from "./gen/stipend/v1/key_pb";
 import { type Route, useQuery, useRoute } from "./hooks";
 import { KeysPage } from "./pages/keys";
@@ -22,6 +23,13 @@ const places = [
 ];
 
 const Brand = () => <a class="brand" href="#/runs"><img src="console/icon.svg" alt="" />Stipend</a>;
+
+/** Says on every page that a run needs a person. */
+function Waiting({ route }: { route: Route }) {
+  const { data } = useQuery((signal) => runs.listRuns({ state: RunState.WAITING, pageSize: 99 }, { signal }), [route.path[0], route.path[1]], 5000);
+  const waiting = data?.runs.filter((run) => !run.parent).length;
+  return waiting ? <a class="waiting" href="#/runs?state=waiting"><span class="badge warning">{waiting}{data.nextPageToken && "+"} waiting for a person</span></a> : null;
+}
 
 function Content({ route }: { route: Route }) {
   const [error] = useErrorBoundary() as [unknown, unknown];
@@ -51,6 +59,7 @@ function Shell({ route }: { route: Route }) {
               <svg viewBox="0 0 16 16" aria-hidden="true"><path d={icon} /></svg>{name}
             </a>
           ))}
+          <Waiting route={route} />
         </nav>
         <footer>
           {session.simulated && <Notice tone="warning">The models are simulated, and no money is spent.</Notice>}

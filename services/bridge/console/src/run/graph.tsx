@@ -5,7 +5,7 @@ import { Badge, Card, Empty, Money, toneOf, useSome } from "../ui";
 import type { Feed, Node } from "./feed";
 import type { Layout } from "./layout";
 
-const box = { width: 176, height: 76 };
+const box = { width: 172, height: 76 };
 /** Past these, edges are a tangle and take seconds to lay out, so nodes are shown as tiles. */
 const [mostNodes, mostEdges] = [80, 240];
 
@@ -53,9 +53,9 @@ function Drawing({ feed, selected, select }: Props) {
               key={id} class={`node ${toneOf(node.state)} is-${node.state}`} aria-pressed={id === selected} onClick={() => select(id)} title={`${id}: ${node.state}`}
               style={{ left: `${place.x}px`, top: `${place.y}px`, width: `${box.width}px`, height: `${box.height}px` }}
             >
-              <span><i class="dot" /><strong>{id}</strong><Money amount={node.cost} /></span>
-              <span><small>{node.tool ?? node.skill}</small><small class="state">{node.state}</small></span>
-              <span><code>{tierOf(node)}</code><em class={toneOf(node.decision ?? "")}>{node.decision}</em></span>
+              <span><i class="dot" /><strong>{id}</strong></span>
+              <span><small class="state">{node.state}</small><Money amount={node.cost} /></span>
+              <span><code>{node.tool ?? (tierOf(node) || node.skill)}</code><em class={toneOf(node.decision ?? "")}>{node.decision}</em></span>
             </button>
           );
         })}

@@ -15,8 +15,9 @@ export function arrange(ids: string[], edges: [string, string][], box: { width: 
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 16, ranksep: 48, marginx: 20, marginy: 20 });
   // A node's id could be the name of a property of every object, so the library gets numbers.
   const index = new Map(ids.map((id, i) => [id, `n${i}`]));
-  for (const name of index.values()) graph.setNode(name, { ...box });
-  for (const [from, to] of edges) graph.setEdge(index.get(from)!, index.get(to)!, {});
+  // It puts what it was given last on top.
+  for (const name of [...index.values()].reverse()) graph.setNode(name, { ...box });
+  for (const [from, to] of edges.toReversed()) graph.setEdge(index.get(from)!, index.get(to)!, {});
   layout(graph);
 
   const centre = (id: string) => graph.node(index.get(id)!) as Point;

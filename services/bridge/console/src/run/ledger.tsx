@@ -1,8 +1,8 @@
 import { count, word } from "../format";
+import { RunState } from "../gen/stipend/v1/graph_pb";
 import { type Charge, ChargeStatus, Decision, type Refusal } from "../gen/stipend/v1/ledger_pb";
 import type { Run } from "../gen/stipend/v1/run_pb";
 import { Badge, Card, type Column, Empty, Money, RunLink, Table } from "../ui";
-import { RunState } from "../gen/stipend/v1/graph_pb";
 
 const charges: Column<Charge>[] = [
   ["Node", (charge) => <div class="title"><span>{charge.nodeId || charge.id}</span><small>{charge.note}</small></div>, "wide"],

@@ -26,10 +26,12 @@ function Row({ span, start, length }: { span: Span; start: number; length: numbe
         <span class={span.cost ? "" : "about"}>{Number(span.subtotal) > 0 && <Money amount={span.subtotal} />}{span.unconfirmed && "?"}</span>
       </button>
       {open && (
-        <div class="stack padded">
-          <Notice tone="warning">{span.error}</Notice>
+        <div class="padded">
           <Facts of={sorted(span.attributes)} />
-          {span.events.map((event) => <><strong>{event.name}</strong><Facts of={sorted(event.attributes)} /></>)}
+          <div class="stack tight">
+            <Notice tone="warning">{span.error}</Notice>
+            {span.events.map((event) => <><strong>{event.name}</strong><Facts of={sorted(event.attributes)} /></>)}
+          </div>
         </div>
       )}
     </li>
