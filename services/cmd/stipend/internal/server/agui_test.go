@@ -6,9 +6,12 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
+	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/tidwall/gjson"
 
@@ -187,11 +190,42 @@ func TestFeedSurvivesAReaderThatTakesNothing(t *testing.T) {
 	equal(t, "text", len(f.said()), 16*(600<<10)+15)
 }
 
+// documentedNATS starts a NATS with the users of the manual, and returns a way to connect as one.
+func documentedNATS(t *testing.T) func(user string) *nats.Conn {
+	must := func(err error) {
+		if t.Helper(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	manual, err := os.ReadFile("../../../../../docs/agui.md")
+	must(err)
+	conf := regexp.MustCompile("(?s)```conf(.*?)```").FindSubmatch(manual)[1]
+	options := &natsserver.Options{DontListen: true, NoSigs: true, JetStream: true, StoreDir: t.TempDir()}
+	must(options.ProcessConfigString(regexp.MustCompile(`\$\w+`).ReplaceAllString(string(conf), "secret")))
+	started, err := natsserver.NewServer(options)
+	must(err)
+	started.Start()
+	t.Cleanup(func() {
+		started.Shutdown()
+		started.WaitForShutdown()
+	})
+	return func(user string) *nats.Conn {
+		conn, err := nats.Connect("", nats.InProcessServer(started), nats.UserInfo(user, "secret"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+		must(err)
+		t.Cleanup(conn.Close)
+		return conn
+	}
+}
+
 func TestFeedOnNATS(t *testing.T) {
-	e := newEnv(t, testbed.Echo, nil, sharedNATS(t))
-	published := make(chan *nats.Msg, 1000)
-	_, err := e.options.NATS.ChanSubscribe("agui.acme.*", published)
-	e.must(err)
+	connect := documentedNATS(t)
+	e := newEnv(t, testbed.Echo, nil, func(o *server.Options) { o.NATS = connect("stipend") })
+	watcher, published := connect("acme-watcher"), make(chan *nats.Msg, 1000)
+	for _, subject := range []string{"agui.acme.>", "agui.default.>", "preview.>", "journal.>"} { // it is allowed only the first
+		_, err := watcher.ChanSubscribe(subject, published)
+		e.must(err)
+	}
+	e.must(watcher.Flush())
 	e.run(&pb.StartRunRequest{Graph: graphOf(testbed.Node("other"))})
 	id := e.start(&pb.StartRunRequest{Graph: testbed.Chain("n", 2, 0), Principal: "acme/ana"}).GetId()
 	f := &feed{e: e, open: map[string]bool{}}
