@@ -57,7 +57,7 @@ func (b *Bridge) start(ctx context.Context, in *input, request *pb.StartRunReque
 		if given := action.Get("context"); given.Exists() && protojson.Unmarshal([]byte(given.Raw), values) != nil {
 			return nil, rpc.Invalid("an action's context is an object")
 		}
-		if values.GetFields()["approvalId"] != nil {
+		if name := action.Get("name").Str; name == "approve" || name == "reject" {
 			return nil, rpc.Invalid("an approval is an interrupt: answer it in resume")
 		}
 		sent, err := b.Runs.SendAction(ctx, &pb.SendActionRequest{

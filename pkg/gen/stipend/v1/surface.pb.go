@@ -195,7 +195,7 @@ type GetCatalogResponse struct {
 	CatalogId string                 `protobuf:"bytes,1,opt,name=catalog_id,json=catalogId,proto3" json:"catalog_id,omitempty"`
 	// A JSON Schema: what A2UI's own schemas call catalog.json.
 	Catalog *structpb.Struct `protobuf:"bytes,2,opt,name=catalog,proto3" json:"catalog,omitempty"`
-	// The actions that a run's surface may offer.
+	// The registered actions. A run's answer may offer all but approve and reject.
 	Actions []string `protobuf:"bytes,3,rep,name=actions,proto3" json:"actions,omitempty"`
 	// What a model is told, so that it writes a surface.
 	Instructions  string `protobuf:"bytes,4,opt,name=instructions,proto3" json:"instructions,omitempty"`

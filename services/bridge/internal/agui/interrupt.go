@@ -3,12 +3,14 @@ package agui
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stipend-run/stipend/pkg/a2ui"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 )
@@ -17,6 +19,8 @@ const (
 	// separator is in no id of the journal's.
 	separator   = "~"
 	topUpPrefix = "top-up@"
+	// maxSurfaceBytes limits the arguments that an interrupt repeats as a surface.
+	maxSurfaceBytes = 16 << 10
 )
 
 // Interrupt asks a person for something.
@@ -104,6 +108,24 @@ func (p *Projector) asked(r *run, a *pb.Approval) {
 		ID: a.GetId(), NodeID: r.prefix + a.GetNodeId(), Tool: a.GetTool(), Arguments: a.GetArguments(), Digest: a.GetDigest(), Price: a.GetPrice(),
 		ExpiresAt: instant(a.GetExpires()), node: r.nodes[a.GetNodeId()],
 	})
+	p.move(r.nodes[a.GetNodeId()], pb.NodeState_NODE_STATE_WAITING)
+}
+
+// wake shows a node as running again, unless it has an approval pending.
+func (p *Projector) wake(n *node) {
+	if n != nil && !slices.ContainsFunc(p.state.Approvals, func(a *approval) bool { return a.node == n }) {
+		p.move(n, pb.NodeState_NODE_STATE_RUNNING)
+	}
+}
+
+func (p *Projector) resume(unpaused bool) {
+	p.state.set(pb.RunState_RUN_STATE_RUNNING, "", nil)
+	if p.begin(); unpaused {
+		for _, id := range p.paused {
+			p.wake(p.root.nodes[id])
+		}
+		p.paused = nil
+	}
 }
 
 // wait ends the AG-UI run with an interrupt for each thing that a person must answer.
@@ -118,6 +140,9 @@ func (p *Projector) wait(waiting *pb.RunWaiting) {
 		}
 		if a.GetCallId() == "" {
 			interrupt.Reason, interrupt.Message = "confirmation", fmt.Sprintf("May %s start?", a.GetNodeId())
+		}
+		if len(a.GetArguments()) <= maxSurfaceBytes {
+			interrupt.Metadata[operationsKey] = a2ui.Approval(p.root.id, a.GetId(), interrupt.Message, a.GetArguments()).Messages()
 		}
 		interrupts = append(interrupts, interrupt)
 	}

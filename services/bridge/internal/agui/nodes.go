@@ -118,8 +118,10 @@ func (p *Projector) held(r *run, h *pb.Hold) {
 	if p.state.hold(h, n); n == nil { // the planner's, or another program's
 		return
 	}
-	p.move(n, pb.NodeState_NODE_STATE_RUNNING) // its own event may ride a later commit
-	if h.GetModel() != "" {
+	if !n.stepping { // its own event may ride a later commit
+		p.move(n, pb.NodeState_NODE_STATE_RUNNING)
+	}
+	if h.GetModel() != "" && h.GetCallId() == "" {
 		n.Tier, n.Model, n.Decision, n.Reason = h.GetTier(), h.GetModel(), word(h.GetDecision(), "DECISION_"), h.GetReason()
 		p.state.touch(n)
 		p.expect(h.GetId(), n)
@@ -150,7 +152,7 @@ func (p *Projector) charged(r *run, charged *pb.Charged) {
 
 func (p *Projector) declined(r *run, refusal *pb.Refusal) {
 	decision := word(refusal.GetDecision(), "DECISION_")
-	if n := r.nodes[refusal.GetNodeId()]; n != nil {
+	if n := r.nodes[refusal.GetNodeId()]; n != nil && refusal.GetDecision() < pb.Decision_DECISION_WAIT { // the later ones are decided afresh
 		n.Decision, n.Reason = decision, refusal.GetReason()
 		p.state.touch(n)
 	}

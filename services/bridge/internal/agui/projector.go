@@ -28,6 +28,8 @@ type Projector struct {
 	state state
 	thread
 	respondsAsUI bool
+	// paused are the nodes that wait for a top-up.
+	paused []string
 
 	// turn counts AG-UI runs, and active says that the last has not finished.
 	turn          int
@@ -121,6 +123,7 @@ func (p *Projector) Apply(e *pb.Event) {
 		p.asked(r, kind.ApprovalRequested)
 	case *pb.Event_ApprovalResolved:
 		p.state.dropApprovals(func(a *approval) bool { return a.ID == kind.ApprovalResolved.GetApprovalId() })
+		p.wake(r.nodes[kind.ApprovalResolved.GetNodeId()])
 	case *pb.Event_SubRunStarted:
 		p.subRunStarted(r, kind.SubRunStarted)
 	case *pb.Event_SubRunEnded:
@@ -147,8 +150,15 @@ func (p *Projector) applyOwn(e *pb.Event) {
 		p.surface(kind.SurfaceMade)
 	case *pb.Event_RunWaiting:
 		p.wait(kind.RunWaiting)
+	case *pb.Event_RunPaused:
+		p.paused = kind.RunPaused.GetNodeIds()
+		for _, id := range p.paused {
+			p.move(p.root.nodes[id], pb.NodeState_NODE_STATE_WAITING)
+		}
 	case *pb.Event_RunResumed:
-		p.begin()
+		p.resume(kind.RunResumed.GetToppedUp() || kind.RunResumed.GetPauseExpired())
+	case *pb.Event_RunStopping:
+		p.resume(false)
 	case *pb.Event_RunEnded:
 		p.end(kind.RunEnded)
 	case *pb.Event_RunClosed:
@@ -211,7 +221,6 @@ func (p *Projector) begin() {
 	for _, d := range p.speaking() {
 		p.put(d.start(), Reopens, nil)
 	}
-	p.state.set(pb.RunState_RUN_STATE_RUNNING, "", nil)
 	p.emit(&Event{Type: "STATE_SNAPSHOT", Snapshot: p.state.snapshot()})
 }
 

@@ -63,7 +63,7 @@ type op struct {
 }
 
 func newState(runID string) state {
-	return state{Run: runState{ID: runID}, Approvals: []*approval{}, Nodes: map[string]bool{}, holds: map[string]*hold{}}
+	return state{Run: runState{ID: runID, State: "running"}, Approvals: []*approval{}, Nodes: map[string]bool{}, holds: map[string]*hold{}}
 }
 
 func (s *state) open(opened *pb.RunOpened) {

@@ -46,8 +46,6 @@ export function Surface({ runId, surface }: { runId: string; surface: Validated 
         }
         const context = Object.fromEntries(Object.entries(event.context ?? {}).map(([name, value]) => [name, get(value) ?? null])) as JsonObject;
         act(async () => {
-          // A model wrote this button and its label, so it may not decide an approval in the name of whoever presses it.
-          if ("approvalId" in context) throw new Error("an approval is answered on its own card, which shows what it allows");
           const { run } = await runs.sendAction({ runId, name: text(event.name), sourceComponentId: text(id), context });
           location.hash = `#/runs/${run?.id}`;
         });
