@@ -6,6 +6,8 @@ package bridge
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -100,17 +102,27 @@ func as(ctx context.Context, key string) context.Context {
 	return ctx
 }
 
+// history watches a run only until it has caught up.
 func (b *Bridge) history(key string) feed.History {
 	return func(ctx context.Context, runID string) (entries []feed.Entry, err error) {
-		for request := (&pb.ListEventsRequest{RunId: runID}); ; {
-			page, err := b.Runs.ListEvents(as(ctx, key), request)
-			if err != nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := b.Runs.WatchRun(as(ctx, key), &pb.WatchRunRequest{RunId: runID})
+		if err != nil {
+			return nil, err
+		}
+		defer stream.Close()
+		for {
+			part, err := stream.Receive()
+			if errors.Is(err, io.EOF) { // to a feed, that would mean that it is complete
+				return nil, io.ErrUnexpectedEOF
+			} else if err != nil {
 				return nil, err
 			}
-			for i, e := range page.GetEvents() {
-				entries = append(entries, feed.Entry{Commit: page.GetCommits()[i], Event: e})
+			for i, e := range part.GetEvents() {
+				entries = append(entries, feed.Entry{Commit: part.GetCommits()[i], Event: e})
 			}
-			if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+			if part.GetRun() != nil {
 				return entries, nil
 			}
 		}

@@ -93,7 +93,7 @@ func (s runService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (
 		}
 	}
 	response := new(pb.ListEventsResponse)
-	if response.Events, response.Commits, err = s.events(ctx, found, &at, limit); at.commit < len(found.Commits) {
+	if response.Events, _, err = s.events(ctx, found, &at, limit); at.commit < len(found.Commits) {
 		response.NextPageToken = fmt.Sprintf("%d-%d", at.commit, at.event)
 	}
 	return response, err
@@ -126,7 +126,7 @@ func (s runService) WatchRun(ctx context.Context, req *pb.WatchRunRequest, strea
 	found, err := s.find(ctx, pb.Right_RIGHT_READ, req.GetRunId())
 	for at := (cursor{}); err == nil; {
 		response := new(pb.WatchRunResponse)
-		if response.Events, _, err = s.events(ctx, found, &at, eventsPage); err != nil {
+		if response.Events, response.Commits, err = s.events(ctx, found, &at, eventsPage); err != nil {
 			return err
 		}
 		if at.commit == len(found.Commits) {

@@ -981,7 +981,9 @@ type WatchRunResponse struct {
 	// Events since the previous response.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// The run after those events. Unset while a long history is being caught up on.
-	Run           *Run `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
+	Run *Run `protobuf:"bytes,2,opt,name=run,proto3" json:"run,omitempty"`
+	// For each event, the sequence of its commit in the journal. It orders the events of different runs.
+	Commits       []uint64 `protobuf:"varint,3,rep,packed,name=commits,proto3" json:"commits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1026,6 +1028,13 @@ func (x *WatchRunResponse) GetEvents() []*Event {
 func (x *WatchRunResponse) GetRun() *Run {
 	if x != nil {
 		return x.Run
+	}
+	return nil
+}
+
+func (x *WatchRunResponse) GetCommits() []uint64 {
+	if x != nil {
+		return x.Commits
 	}
 	return nil
 }
@@ -1095,8 +1104,6 @@ type ListEventsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Events        []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// For each event, the sequence of its commit in the journal. It orders the events of different runs.
-	Commits       []uint64 `protobuf:"varint,3,rep,packed,name=commits,proto3" json:"commits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1143,13 +1150,6 @@ func (x *ListEventsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
-}
-
-func (x *ListEventsResponse) GetCommits() []uint64 {
-	if x != nil {
-		return x.Commits
-	}
-	return nil
 }
 
 type CancelRunRequest struct {
@@ -1957,19 +1957,19 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x04runs\x18\x01 \x03(\v2\x0f.stipend.v1.RunR\x04runs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"(\n" +
 	"\x0fWatchRunRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"`\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"z\n" +
 	"\x10WatchRunResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.stipend.v1.EventR\x06events\x12!\n" +
-	"\x03run\x18\x02 \x01(\v2\x0f.stipend.v1.RunR\x03run\"f\n" +
+	"\x03run\x18\x02 \x01(\v2\x0f.stipend.v1.RunR\x03run\x12\x18\n" +
+	"\acommits\x18\x03 \x03(\x04R\acommits\"f\n" +
 	"\x11ListEventsRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\x81\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"g\n" +
 	"\x12ListEventsResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.stipend.v1.EventR\x06events\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x18\n" +
-	"\acommits\x18\x03 \x03(\x04R\acommits\"=\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"=\n" +
 	"\x10CancelRunRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\"6\n" +
