@@ -105,7 +105,7 @@ func (p *Projector) nodeEnded(n *node, end *pb.NodeEnded) {
 		return
 	}
 	if end.Output != nil && end.GetOutput() != n.output {
-		if n.output = end.GetOutput(); n.Tool == "" || end.GetReused() { // a tool's output has been sent as its result
+		if n.output = end.GetOutput(); n.Tool == "" && n.Skill != "run" || end.GetReused() { // a tool's or a sub-run's has been sent as its result
 			p.say(n, n.output)
 		}
 	}

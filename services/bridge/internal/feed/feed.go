@@ -194,9 +194,13 @@ func (f *feed) catchUp(ctx context.Context) error {
 	for _, piece := range arrived.previews {
 		f.projector.Preview(piece)
 	}
+	var end *pb.Event
 	for len(f.backlog) > 0 {
 		entry := f.backlog[0]
-		f.backlog = f.backlog[1:]
+		if f.backlog = f.backlog[1:]; ends(entry.Event) && entry.Event.GetRunId() == f.runID {
+			end = entry.Event // it goes last, so that the feed has the charges that were corrected after it
+			continue
+		}
 		f.projector.Apply(entry.Event)
 		if sub := entry.Event.GetSubRunStarted(); sub != nil && f.sources[sub.GetRunId()] == nil {
 			if err := f.load(ctx, sub.GetRunId()); err != nil {
@@ -207,8 +211,15 @@ func (f *feed) catchUp(ctx context.Context) error {
 			f.projector.Flush()
 		}
 	}
-	f.backlog = nil
+	if f.backlog = nil; end != nil {
+		f.projector.Apply(end)
+	}
 	return nil
+}
+
+// ends reports whether an event is its run's terminal one.
+func ends(e *pb.Event) bool {
+	return e.GetRunEnded() != nil || e.GetRunClosed().GetState() != pb.RunState_RUN_STATE_UNSPECIFIED
 }
 
 // Reader is one reader's place in a feed. It is not safe for concurrent use.

@@ -30,7 +30,7 @@ func (h *Hub) Publish(ctx context.Context, after uint64, history History) {
 				reader := h.Join(id, history)
 				relays.Go(func() { h.relay(ctx, reader, "agui."+e.GetTenant()+"."+id) })
 			}
-			if e.GetRunEnded() != nil || e.GetRunClosed().GetState() != pb.RunState_RUN_STATE_UNSPECIFIED {
+			if ends(e) {
 				delete(live, id)
 			}
 		}

@@ -143,6 +143,12 @@ func TestFeedWithdrawsTheTextOfAFailedAttempt(t *testing.T) {
 	if f.at("budget.unconfirmed") == "0" {
 		t.Error("the cut attempt is not shown as unconfirmed")
 	}
+
+	_, err := e.Accounts.CorrectCharge(e.ctx, &pb.CorrectChargeRequest{ChargeId: id + ".1", Cost: "0.0001", Reason: "the invoice"})
+	e.must(err)
+	f.watch(e, id).end()
+	run = e.get(id)
+	equal(t, "after a correction", f.balance()+" "+f.at("nodes.a.cost"), balance(run)+" "+run.GetNodes()[0].GetCost())
 }
 
 func TestFeedEndings(t *testing.T) {
