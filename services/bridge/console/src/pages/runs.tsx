@@ -12,7 +12,7 @@ const states = { "": "All", running: "Running", waiting: "Waiting", completed: "
 
 export function titleOf(run: Run): string {
   if (run.kind === RunKind.EXTERNAL) return run.jobKey ? `Job ${run.jobKey}` : "A direct call";
-  return run.prompt.trim().split("\n")[0]?.slice(0, 200) || "A given graph";
+  return run.prompt.trim().split("\n")[0]?.slice(0, 200) || (run.parent ? `Sub-run of node ${run.parent.nodeId}` : run.jobKey && !run.jobKey.startsWith("agui-") ? `Graph ${run.jobKey}` : "A given graph");
 }
 
 export const took = (run: Run) => duration(Math.max(0, (ms(run.ended) ?? Date.now()) - (ms(run.started) ?? 0)));

@@ -8,6 +8,12 @@ import type { Approval, Budget, Pause } from "./feed";
 
 const NoRight = () => <p class="about">Answering needs a key with the approve right.</p>;
 
+/** The second half of a double click could land on the next approval, which has moved up. */
+const onlyOnce = (event: MouseEvent) => event.detail > 1 && event.preventDefault();
+
+/** Writes out the characters that hide text or turn it around, as JSON would. */
+const visible = (json: string) => json.replace(/\p{Cf}/gu, (hidden) => hidden.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`));
+
 export function ApprovalCard({ approval }: { approval: Approval }) {
   const { busy, error, submit } = useAction();
   // The digest ties the decision to the arguments that are shown.
@@ -22,11 +28,11 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
           {approval.expiresAt && <>Expires <When time={approval.expiresAt} /></>}
         </small>
       </header>
-      <pre tabIndex={0}>{indent(approval.arguments)}</pre>
+      <pre tabIndex={0}>{visible(indent(approval.arguments))}</pre>
       <Notice tone="danger">{error}</Notice>
       {useRight(Right.APPROVE) ? (
         <div class="row">
-          <button name="decision" value="approve" class="primary" disabled={busy}>Approve</button>
+          <button name="decision" value="approve" class="primary" disabled={busy} onClick={onlyOnce}>Approve</button>
           <button name="decision" value="reject" disabled={busy}>Reject</button>
           {/* Enter would press the first button, and somebody who types a reason may well mean the second. */}
           <input name="reason" aria-label="Reason" placeholder="Reason (optional)" onKeyDown={(event) => event.key === "Enter" && event.preventDefault()} />
@@ -59,7 +65,7 @@ export const PauseCard = ({ runId, budget, pause }: { runId: string; budget: Bud
       <h2>The run has reached its ceiling of <Money amount={budget.ceiling} /></h2>
       {pause.expiresAt && <small>Ends <When time={pause.expiresAt} /></small>}
     </header>
-    <p class="about">{pause.reason}</p>
+    <p class="about reason">{pause.reason}</p>
     <TopUpForm key={budget.ceiling} runId={runId} budget={budget} needed={pause.needed} />
   </section>
 );

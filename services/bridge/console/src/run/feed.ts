@@ -1,6 +1,6 @@
 // A run's AG-UI feed, folded into what the page shows.
 import { createParser } from "eventsource-parser";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
 import { base, key } from "../api";
 
@@ -134,7 +134,17 @@ async function read(runId: string, feed: Feed, signal: AbortSignal, changed: () 
 /** Follows a run. After a break it reads the feed afresh, and shows the old one until then. */
 export function useFeed(runId: string): { feed: Feed; lost: boolean } {
   const [shown, show] = useState({ feed: new Feed(), lost: false });
+  const over = useRef(false);
+  // A browser opens only six connections to a server, so a tab out of sight gives up its own.
+  const [hidden, setHidden] = useState(false);
   useEffect(() => {
+    const changed = () => setHidden(document.hidden);
+    document.addEventListener("visibilitychange", changed);
+    changed();
+    return () => document.removeEventListener("visibilitychange", changed);
+  }, []);
+  useEffect(() => {
+    if (hidden || over.current) return;
     const abort = new AbortController();
     let timer: number | undefined;
     const follow = async (failures: number) => {
@@ -143,6 +153,7 @@ export function useFeed(runId: string): { feed: Feed; lost: boolean } {
         // A larger graph is drawn less often.
         timer ??= setTimeout(() => {
           timer = undefined;
+          over.current = feed.ended;
           show({ feed, lost: false });
         }, 30 + feed.nodes.size / 8);
       }).catch(() => true);
@@ -158,6 +169,6 @@ export function useFeed(runId: string): { feed: Feed; lost: boolean } {
       abort.abort();
       clearTimeout(timer);
     };
-  }, [runId]);
+  }, [runId, hidden]);
   return shown;
 }

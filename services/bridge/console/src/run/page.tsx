@@ -112,7 +112,7 @@ export function RunPage({ id, route }: { id: string; route: Route }) {
         return (
           <Page title={titleOf(run)} about={<About run={run} state={state.run.state} />} actions={!ended && <Actions runId={id} budget={state.budget} />}>
             <Notice tone="warning">{lost && "The live feed has broken off. Reconnecting…"}</Notice>
-            <Notice tone={state.run.state === "failed" ? "danger" : "warning"}>{state.run.reason}</Notice>
+            <Notice tone={state.run.state === "failed" ? "danger" : "warning"}>{state.run.reason && <p class="reason">{state.run.reason}</p>}</Notice>
             {state.approvals.slice(0, 20).map((approval) => <ApprovalCard key={approval.id} approval={approval} />)}
             <Notice tone="warning">{state.approvals.length > 20 && `${count(state.approvals.length - 20)} more approvals follow these.`}</Notice>
             {state.run.pause && <PauseCard runId={id} budget={state.budget} pause={state.run.pause} />}
