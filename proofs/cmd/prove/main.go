@@ -17,6 +17,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/reports"
 	"github.com/stipend-run/stipend/proofs/internal/speed"
 	"github.com/stipend-run/stipend/proofs/internal/traces"
+	"github.com/stipend-run/stipend/proofs/internal/watch"
 )
 
 var proofs = []harness.Proof{
@@ -31,6 +32,10 @@ var proofs = []harness.Proof{
 	traces.Export,
 	traces.Jaeger,
 	reports.Spend,
+	watch.Client,
+	watch.Console,
+	watch.Watchers,
+	watch.LargeRun,
 	chaos.Kills,
 }
 
