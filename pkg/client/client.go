@@ -25,6 +25,7 @@ type Client struct {
 
 	Spend  stipendv1connect.SpendServiceClient
 	Traces stipendv1connect.TraceServiceClient
+	Evals  stipendv1connect.EvalServiceClient
 
 	Surfaces stipendv1connect.SurfaceServiceClient
 	Console  stipendv1connect.ConsoleServiceClient
@@ -54,6 +55,7 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 		URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn),
 		Accounts: stipendv1connect.NewAccountServiceClient(conn), Holds: stipendv1connect.NewHoldServiceClient(conn), Jobs: stipendv1connect.NewJobServiceClient(conn),
 		Spend: stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
+		Evals:    stipendv1connect.NewEvalServiceClient(conn),
 		Surfaces: stipendv1connect.NewSurfaceServiceClient(conn), Console: stipendv1connect.NewConsoleServiceClient(conn),
 	}
 }

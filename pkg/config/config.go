@@ -26,6 +26,7 @@ type Config struct {
 	Agents    Agents
 	Alerts    Alerts
 	A2A       A2A
+	Evals     Evals
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog
 	// Rules are what the ledger needs of all this.

@@ -37,6 +37,7 @@ func (c *Config) Show(w io.Writer) error {
 	}
 	documents := map[string]any{
 		"budgets": c.Budgets, "runtime": c.Runtime, "tiers": c.Ladder, "tools": c.Tools, "agents": c.Agents,
+		"evals":     c.Evals,
 		"alerts":    c.Alerts.shown(),
 		"a2a":       c.A2A,
 		"providers": map[string]any{"providers": providers},

@@ -16,6 +16,8 @@ const plan = `{"add": [
 func Default(r *Request) Reply {
 	if IsPlanning(r) {
 		return Reply{Text: plan}
+	} else if IsJudging(r) {
+		return Vote(r, 1, "[simulated] No real model read the answer.")
 	}
 	subject, _, _ := strings.Cut(strings.TrimSpace(r.Prompt), "\n")
 	return Reply{Text: fmt.Sprintf("[simulated] No real model was called: %s stands in, and was asked %.120q. "+

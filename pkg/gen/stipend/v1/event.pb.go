@@ -1767,7 +1767,9 @@ type NodeEnded struct {
 	// An output that is not a model's reply as it came, such as a tool's.
 	Output *string `protobuf:"bytes,6,opt,name=output,proto3,oneof" json:"output,omitempty"`
 	// A fork took the output from its source, free. The node has no NodeStarted.
-	Reused        bool `protobuf:"varint,7,opt,name=reused,proto3" json:"reused,omitempty"`
+	Reused bool `protobuf:"varint,7,opt,name=reused,proto3" json:"reused,omitempty"`
+	// The rungs that a cascade asked.
+	Steps         []*CascadeStep `protobuf:"bytes,20,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1849,6 +1851,13 @@ func (x *NodeEnded) GetReused() bool {
 		return x.Reused
 	}
 	return false
+}
+
+func (x *NodeEnded) GetSteps() []*CascadeStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
 }
 
 // RunStopping cancels every live node and fixes how the run will end.
@@ -2190,7 +2199,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xcd\x11\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xcd\x11\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -2335,7 +2344,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"&\n" +
 	"\vNodeStarted\x12\x17\n" +
-	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\xd9\x01\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\x88\x02\n" +
 	"\tNodeEnded\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stipend.v1.NodeStateR\x05state\x12\x12\n" +
@@ -2343,7 +2352,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x1c\n" +
 	"\texhausted\x18\x05 \x01(\tR\texhausted\x12\x1b\n" +
 	"\x06output\x18\x06 \x01(\tH\x00R\x06output\x88\x01\x01\x12\x16\n" +
-	"\x06reused\x18\a \x01(\bR\x06reusedB\t\n" +
+	"\x06reused\x18\a \x01(\bR\x06reused\x12-\n" +
+	"\x05steps\x18\x14 \x03(\v2\x17.stipend.v1.CascadeStepR\x05stepsB\t\n" +
 	"\a_output\"i\n" +
 	"\vRunStopping\x12*\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
@@ -2435,7 +2445,8 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*Task)(nil),                  // 50: stipend.v1.Task
 	(*GraphPatch)(nil),            // 51: stipend.v1.GraphPatch
 	(NodeState)(0),                // 52: stipend.v1.NodeState
-	(*Key)(nil),                   // 53: stipend.v1.Key
+	(*CascadeStep)(nil),           // 53: stipend.v1.CascadeStep
+	(*Key)(nil),                   // 54: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
 	22, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2495,17 +2506,18 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	51, // 54: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
 	48, // 55: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
 	52, // 56: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	44, // 57: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	44, // 58: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	53, // 59: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	46, // 60: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	22, // 61: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	22, // 62: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	53, // 57: stipend.v1.NodeEnded.steps:type_name -> stipend.v1.CascadeStep
+	44, // 58: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	44, // 59: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	54, // 60: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	46, // 61: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	22, // 62: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	22, // 63: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2514,6 +2526,7 @@ func file_stipend_v1_event_proto_init() {
 		return
 	}
 	file_stipend_v1_agent_proto_init()
+	file_stipend_v1_cascade_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_key_proto_init()
 	file_stipend_v1_ledger_proto_init()

@@ -302,7 +302,7 @@ type NodeSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters, digits, "_", "-" and ".", at most 64.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// llm (the default), agent, tool, run, researcher, distiller, summariser, formatter, validator or answer.
+	// llm (the default), agent, tool, run, judge, researcher, distiller, summariser, formatter, validator or answer.
 	Skill string `protobuf:"bytes,2,opt,name=skill,proto3" json:"skill,omitempty"`
 	// Default: the skill's entry in role_tiers, or else default_tier.
 	Tier string `protobuf:"bytes,3,opt,name=tier,proto3" json:"tier,omitempty"`
@@ -321,6 +321,8 @@ type NodeSpec struct {
 	Fanout int32 `protobuf:"varint,10,opt,name=fanout,proto3" json:"fanout,omitempty"`
 	// The node starts only once a person has approved its input.
 	NeedsApproval bool `protobuf:"varint,11,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
+	// Start cheap, and escalate while a check fails. It takes the place of a tier or a model.
+	Cascade       *Cascade `protobuf:"bytes,20,opt,name=cascade,proto3" json:"cascade,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *NodeSpec) GetNeedsApproval() bool {
 	return false
 }
 
+func (x *NodeSpec) GetCascade() *Cascade {
+	if x != nil {
+		return x.Cascade
+	}
+	return nil
+}
+
 type NodeInput struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Prompt string                 `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
@@ -448,8 +457,13 @@ type NodeInput struct {
 	// For the tool skill. In a string, {{id}} stands for that parent's output.
 	Arguments *structpb.Struct `protobuf:"bytes,7,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	// For the run skill: the sub-run's ceiling, and its graph. Without a graph, the prompt is planned for.
-	Budget        string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
-	Graph         *Graph `protobuf:"bytes,9,opt,name=graph,proto3" json:"graph,omitempty"`
+	Budget string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
+	Graph  *Graph `protobuf:"bytes,9,opt,name=graph,proto3" json:"graph,omitempty"`
+	// For the judge skill, whose prompt is the task: the answer (default: the parents' outputs), what
+	// a good one says, and the tier or provider/model that wrote it.
+	Answer        string `protobuf:"bytes,20,opt,name=answer,proto3" json:"answer,omitempty"`
+	Expected      string `protobuf:"bytes,21,opt,name=expected,proto3" json:"expected,omitempty"`
+	AnsweredBy    string `protobuf:"bytes,22,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -545,6 +559,27 @@ func (x *NodeInput) GetGraph() *Graph {
 		return x.Graph
 	}
 	return nil
+}
+
+func (x *NodeInput) GetAnswer() string {
+	if x != nil {
+		return x.Answer
+	}
+	return ""
+}
+
+func (x *NodeInput) GetExpected() string {
+	if x != nil {
+		return x.Expected
+	}
+	return ""
+}
+
+func (x *NodeInput) GetAnsweredBy() string {
+	if x != nil {
+		return x.AnsweredBy
+	}
+	return ""
 }
 
 // GraphPatch is one atomic change to a live graph, applied in the order of its fields.
@@ -699,9 +734,9 @@ var File_stipend_v1_graph_proto protoreflect.FileDescriptor
 const file_stipend_v1_graph_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/graph.proto\x12\n" +
-	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\"3\n" +
+	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x18stipend/v1/cascade.proto\"3\n" +
 	"\x05Graph\x12*\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x05nodes\"\x9a\x02\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x05nodes\"\xc9\x02\n" +
 	"\bNodeSpec\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05skill\x18\x02 \x01(\tR\x05skill\x12\x12\n" +
@@ -714,7 +749,8 @@ const file_stipend_v1_graph_proto_rawDesc = "" +
 	"\x04tool\x18\t \x01(\tR\x04tool\x12\x16\n" +
 	"\x06fanout\x18\n" +
 	" \x01(\x05R\x06fanout\x12%\n" +
-	"\x0eneeds_approval\x18\v \x01(\bR\rneedsApproval\"\xb6\x02\n" +
+	"\x0eneeds_approval\x18\v \x01(\bR\rneedsApproval\x12-\n" +
+	"\acascade\x18\x14 \x01(\v2\x13.stipend.v1.CascadeR\acascade\"\x8b\x03\n" +
 	"\tNodeInput\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x16\n" +
 	"\x06system\x18\x02 \x01(\tR\x06system\x12\x1d\n" +
@@ -725,7 +761,11 @@ const file_stipend_v1_graph_proto_rawDesc = "" +
 	"\tmax_turns\x18\x06 \x01(\x05R\bmaxTurns\x125\n" +
 	"\targuments\x18\a \x01(\v2\x17.google.protobuf.StructR\targuments\x12\x16\n" +
 	"\x06budget\x18\b \x01(\tR\x06budget\x12'\n" +
-	"\x05graph\x18\t \x01(\v2\x11.stipend.v1.GraphR\x05graph\"\x8b\x02\n" +
+	"\x05graph\x18\t \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
+	"\x06answer\x18\x14 \x01(\tR\x06answer\x12\x1a\n" +
+	"\bexpected\x18\x15 \x01(\tR\bexpected\x12\x1f\n" +
+	"\vanswered_by\x18\x16 \x01(\tR\n" +
+	"answeredBy\"\x8b\x02\n" +
 	"\n" +
 	"GraphPatch\x12&\n" +
 	"\x03add\x18\x01 \x03(\v2\x14.stipend.v1.NodeSpecR\x03add\x125\n" +
@@ -794,21 +834,23 @@ var file_stipend_v1_graph_proto_goTypes = []any{
 	(*NodeInput)(nil),       // 6: stipend.v1.NodeInput
 	(*GraphPatch)(nil),      // 7: stipend.v1.GraphPatch
 	(*GraphPatch_Edge)(nil), // 8: stipend.v1.GraphPatch.Edge
-	(*structpb.Struct)(nil), // 9: google.protobuf.Struct
+	(*Cascade)(nil),         // 9: stipend.v1.Cascade
+	(*structpb.Struct)(nil), // 10: google.protobuf.Struct
 }
 var file_stipend_v1_graph_proto_depIdxs = []int32{
-	5, // 0: stipend.v1.Graph.nodes:type_name -> stipend.v1.NodeSpec
-	6, // 1: stipend.v1.NodeSpec.input:type_name -> stipend.v1.NodeInput
-	9, // 2: stipend.v1.NodeInput.schema:type_name -> google.protobuf.Struct
-	9, // 3: stipend.v1.NodeInput.arguments:type_name -> google.protobuf.Struct
-	4, // 4: stipend.v1.NodeInput.graph:type_name -> stipend.v1.Graph
-	5, // 5: stipend.v1.GraphPatch.add:type_name -> stipend.v1.NodeSpec
-	8, // 6: stipend.v1.GraphPatch.connect:type_name -> stipend.v1.GraphPatch.Edge
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	5,  // 0: stipend.v1.Graph.nodes:type_name -> stipend.v1.NodeSpec
+	6,  // 1: stipend.v1.NodeSpec.input:type_name -> stipend.v1.NodeInput
+	9,  // 2: stipend.v1.NodeSpec.cascade:type_name -> stipend.v1.Cascade
+	10, // 3: stipend.v1.NodeInput.schema:type_name -> google.protobuf.Struct
+	10, // 4: stipend.v1.NodeInput.arguments:type_name -> google.protobuf.Struct
+	4,  // 5: stipend.v1.NodeInput.graph:type_name -> stipend.v1.Graph
+	5,  // 6: stipend.v1.GraphPatch.add:type_name -> stipend.v1.NodeSpec
+	8,  // 7: stipend.v1.GraphPatch.connect:type_name -> stipend.v1.GraphPatch.Edge
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_graph_proto_init() }
@@ -816,6 +858,7 @@ func file_stipend_v1_graph_proto_init() {
 	if File_stipend_v1_graph_proto != nil {
 		return
 	}
+	file_stipend_v1_cascade_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

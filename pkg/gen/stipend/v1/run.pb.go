@@ -281,8 +281,10 @@ type Node struct {
 	// A fork took the output from its source, free.
 	Reused bool `protobuf:"varint,13,opt,name=reused,proto3" json:"reused,omitempty"`
 	// The named agent, or the tool that the node calls.
-	Agent         string `protobuf:"bytes,14,opt,name=agent,proto3" json:"agent,omitempty"`
-	Tool          string `protobuf:"bytes,15,opt,name=tool,proto3" json:"tool,omitempty"`
+	Agent string `protobuf:"bytes,14,opt,name=agent,proto3" json:"agent,omitempty"`
+	Tool  string `protobuf:"bytes,15,opt,name=tool,proto3" json:"tool,omitempty"`
+	// The rungs that its cascade asked, once it has ended.
+	Steps         []*CascadeStep `protobuf:"bytes,20,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -420,6 +422,13 @@ func (x *Node) GetTool() string {
 		return x.Tool
 	}
 	return ""
+}
+
+func (x *Node) GetSteps() []*CascadeStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
 }
 
 type StartRunRequest struct {
@@ -1860,7 +1869,7 @@ var File_stipend_v1_run_proto protoreflect.FileDescriptor
 const file_stipend_v1_run_proto_rawDesc = "" +
 	"\n" +
 	"\x14stipend/v1/run.proto\x12\n" +
-	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\x9e\a\n" +
+	"stipend.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\x9e\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
@@ -1887,7 +1896,7 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\vforked_from\x18\x16 \x01(\v2\x12.stipend.v1.OriginR\n" +
 	"forkedFrom\x12-\n" +
 	"\asurface\x18\x17 \x01(\v2\x13.stipend.v1.SurfaceR\asurface\x12*\n" +
-	"\x06action\x18\x18 \x01(\v2\x12.stipend.v1.ActionR\x06action\"\x9f\x03\n" +
+	"\x06action\x18\x18 \x01(\v2\x12.stipend.v1.ActionR\x06action\"\xce\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stipend.v1.NodeStateR\x05state\x12\x12\n" +
@@ -1905,7 +1914,8 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"tool_calls\x18\f \x03(\v2\x13.stipend.v1.ToolUseR\ttoolCalls\x12\x16\n" +
 	"\x06reused\x18\r \x01(\bR\x06reused\x12\x14\n" +
 	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x12\n" +
-	"\x04tool\x18\x0f \x01(\tR\x04tool\"\xac\x03\n" +
+	"\x04tool\x18\x0f \x01(\tR\x04tool\x12-\n" +
+	"\x05steps\x18\x14 \x03(\v2\x17.stipend.v1.CascadeStepR\x05steps\"\xac\x03\n" +
 	"\x0fStartRunRequest\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12'\n" +
 	"\x05graph\x18\x02 \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
@@ -2085,11 +2095,12 @@ var file_stipend_v1_run_proto_goTypes = []any{
 	(NodeState)(0),                  // 36: stipend.v1.NodeState
 	(Decision)(0),                   // 37: stipend.v1.Decision
 	(*ToolUse)(nil),                 // 38: stipend.v1.ToolUse
-	(*Graph)(nil),                   // 39: stipend.v1.Graph
-	(Planner)(0),                    // 40: stipend.v1.Planner
-	(*Task)(nil),                    // 41: stipend.v1.Task
-	(*Event)(nil),                   // 42: stipend.v1.Event
-	(*structpb.Struct)(nil),         // 43: google.protobuf.Struct
+	(*CascadeStep)(nil),             // 39: stipend.v1.CascadeStep
+	(*Graph)(nil),                   // 40: stipend.v1.Graph
+	(Planner)(0),                    // 41: stipend.v1.Planner
+	(*Task)(nil),                    // 42: stipend.v1.Task
+	(*Event)(nil),                   // 43: stipend.v1.Event
+	(*structpb.Struct)(nil),         // 44: google.protobuf.Struct
 }
 var file_stipend_v1_run_proto_depIdxs = []int32{
 	24, // 0: stipend.v1.Run.state:type_name -> stipend.v1.RunState
@@ -2110,51 +2121,52 @@ var file_stipend_v1_run_proto_depIdxs = []int32{
 	36, // 15: stipend.v1.Node.state:type_name -> stipend.v1.NodeState
 	37, // 16: stipend.v1.Node.decision:type_name -> stipend.v1.Decision
 	38, // 17: stipend.v1.Node.tool_calls:type_name -> stipend.v1.ToolUse
-	39, // 18: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
-	28, // 19: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
-	40, // 20: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
-	41, // 21: stipend.v1.StartRunRequest.task:type_name -> stipend.v1.Task
-	0,  // 22: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
-	4,  // 23: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
-	23, // 24: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
-	0,  // 25: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
-	24, // 26: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
-	0,  // 27: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
-	42, // 28: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
-	0,  // 29: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
-	42, // 30: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
-	0,  // 31: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
-	0,  // 32: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
-	0,  // 33: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
-	28, // 34: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
-	0,  // 35: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
-	43, // 36: stipend.v1.SendActionRequest.context:type_name -> google.protobuf.Struct
-	0,  // 37: stipend.v1.SendActionResponse.run:type_name -> stipend.v1.Run
-	2,  // 38: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
-	5,  // 39: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
-	7,  // 40: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
-	9,  // 41: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
-	11, // 42: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
-	13, // 43: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
-	15, // 44: stipend.v1.RunService.ResolveApproval:input_type -> stipend.v1.ResolveApprovalRequest
-	17, // 45: stipend.v1.RunService.TopUpRun:input_type -> stipend.v1.TopUpRunRequest
-	19, // 46: stipend.v1.RunService.ForkRun:input_type -> stipend.v1.ForkRunRequest
-	21, // 47: stipend.v1.RunService.SendAction:input_type -> stipend.v1.SendActionRequest
-	3,  // 48: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
-	6,  // 49: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
-	8,  // 50: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
-	10, // 51: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
-	12, // 52: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
-	14, // 53: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
-	16, // 54: stipend.v1.RunService.ResolveApproval:output_type -> stipend.v1.ResolveApprovalResponse
-	18, // 55: stipend.v1.RunService.TopUpRun:output_type -> stipend.v1.TopUpRunResponse
-	20, // 56: stipend.v1.RunService.ForkRun:output_type -> stipend.v1.ForkRunResponse
-	22, // 57: stipend.v1.RunService.SendAction:output_type -> stipend.v1.SendActionResponse
-	48, // [48:58] is the sub-list for method output_type
-	38, // [38:48] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	39, // 18: stipend.v1.Node.steps:type_name -> stipend.v1.CascadeStep
+	40, // 19: stipend.v1.StartRunRequest.graph:type_name -> stipend.v1.Graph
+	28, // 20: stipend.v1.StartRunRequest.limits:type_name -> stipend.v1.Limits
+	41, // 21: stipend.v1.StartRunRequest.planner:type_name -> stipend.v1.Planner
+	42, // 22: stipend.v1.StartRunRequest.task:type_name -> stipend.v1.Task
+	0,  // 23: stipend.v1.StartRunResponse.run:type_name -> stipend.v1.Run
+	4,  // 24: stipend.v1.StartRunResponse.quote:type_name -> stipend.v1.GraphQuote
+	23, // 25: stipend.v1.GraphQuote.nodes:type_name -> stipend.v1.GraphQuote.Line
+	0,  // 26: stipend.v1.GetRunResponse.run:type_name -> stipend.v1.Run
+	24, // 27: stipend.v1.ListRunsRequest.state:type_name -> stipend.v1.RunState
+	0,  // 28: stipend.v1.ListRunsResponse.runs:type_name -> stipend.v1.Run
+	43, // 29: stipend.v1.WatchRunResponse.events:type_name -> stipend.v1.Event
+	0,  // 30: stipend.v1.WatchRunResponse.run:type_name -> stipend.v1.Run
+	43, // 31: stipend.v1.ListEventsResponse.events:type_name -> stipend.v1.Event
+	0,  // 32: stipend.v1.CancelRunResponse.run:type_name -> stipend.v1.Run
+	0,  // 33: stipend.v1.ResolveApprovalResponse.run:type_name -> stipend.v1.Run
+	0,  // 34: stipend.v1.TopUpRunResponse.run:type_name -> stipend.v1.Run
+	28, // 35: stipend.v1.ForkRunRequest.limits:type_name -> stipend.v1.Limits
+	0,  // 36: stipend.v1.ForkRunResponse.run:type_name -> stipend.v1.Run
+	44, // 37: stipend.v1.SendActionRequest.context:type_name -> google.protobuf.Struct
+	0,  // 38: stipend.v1.SendActionResponse.run:type_name -> stipend.v1.Run
+	2,  // 39: stipend.v1.RunService.StartRun:input_type -> stipend.v1.StartRunRequest
+	5,  // 40: stipend.v1.RunService.GetRun:input_type -> stipend.v1.GetRunRequest
+	7,  // 41: stipend.v1.RunService.ListRuns:input_type -> stipend.v1.ListRunsRequest
+	9,  // 42: stipend.v1.RunService.WatchRun:input_type -> stipend.v1.WatchRunRequest
+	11, // 43: stipend.v1.RunService.ListEvents:input_type -> stipend.v1.ListEventsRequest
+	13, // 44: stipend.v1.RunService.CancelRun:input_type -> stipend.v1.CancelRunRequest
+	15, // 45: stipend.v1.RunService.ResolveApproval:input_type -> stipend.v1.ResolveApprovalRequest
+	17, // 46: stipend.v1.RunService.TopUpRun:input_type -> stipend.v1.TopUpRunRequest
+	19, // 47: stipend.v1.RunService.ForkRun:input_type -> stipend.v1.ForkRunRequest
+	21, // 48: stipend.v1.RunService.SendAction:input_type -> stipend.v1.SendActionRequest
+	3,  // 49: stipend.v1.RunService.StartRun:output_type -> stipend.v1.StartRunResponse
+	6,  // 50: stipend.v1.RunService.GetRun:output_type -> stipend.v1.GetRunResponse
+	8,  // 51: stipend.v1.RunService.ListRuns:output_type -> stipend.v1.ListRunsResponse
+	10, // 52: stipend.v1.RunService.WatchRun:output_type -> stipend.v1.WatchRunResponse
+	12, // 53: stipend.v1.RunService.ListEvents:output_type -> stipend.v1.ListEventsResponse
+	14, // 54: stipend.v1.RunService.CancelRun:output_type -> stipend.v1.CancelRunResponse
+	16, // 55: stipend.v1.RunService.ResolveApproval:output_type -> stipend.v1.ResolveApprovalResponse
+	18, // 56: stipend.v1.RunService.TopUpRun:output_type -> stipend.v1.TopUpRunResponse
+	20, // 57: stipend.v1.RunService.ForkRun:output_type -> stipend.v1.ForkRunResponse
+	22, // 58: stipend.v1.RunService.SendAction:output_type -> stipend.v1.SendActionResponse
+	49, // [49:59] is the sub-list for method output_type
+	39, // [39:49] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_run_proto_init() }
@@ -2163,6 +2175,7 @@ func file_stipend_v1_run_proto_init() {
 		return
 	}
 	file_stipend_v1_agent_proto_init()
+	file_stipend_v1_cascade_proto_init()
 	file_stipend_v1_event_proto_init()
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_ledger_proto_init()
