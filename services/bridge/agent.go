@@ -51,8 +51,8 @@ func (b *Bridge) runAgent(w http.ResponseWriter, r *http.Request) error {
 }
 
 // start starts the run that a surface's action asks for, or else the one that the messages do.
-func (b *Bridge) start(ctx context.Context, in *input, request *pb.StartRunRequest) (_ *pb.Run, err error) {
-	if action := gjson.GetBytes(in.ForwardedProps["a2uiAction"], "userAction"); action.Exists() {
+func (b *Bridge) start(ctx context.Context, in *input, request *pb.StartRunRequest) (*pb.Run, error) {
+	if action := gjson.GetBytes(in.ForwardedProps[actionProp], "userAction"); action.Exists() {
 		values := new(structpb.Struct)
 		if given := action.Get("context"); given.Exists() && protojson.Unmarshal([]byte(given.Raw), values) != nil {
 			return nil, rpc.Invalid("an action's context is an object")
@@ -65,11 +65,6 @@ func (b *Bridge) start(ctx context.Context, in *input, request *pb.StartRunReque
 			Context: values, Budget: request.GetBudget(), JobKey: request.GetJobKey(),
 		})
 		return sent.GetRun(), err
-	}
-	if request.GetGraph() == nil {
-		if request.Prompt, err = in.prompt(); err != nil {
-			return nil, err
-		}
 	}
 	started, err := b.Runs.StartRun(ctx, request)
 	return started.GetRun(), err

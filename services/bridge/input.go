@@ -21,7 +21,11 @@ import (
 	"github.com/stipend-run/stipend/pkg/rpc"
 )
 
-const maxIDBytes = 256
+const (
+	maxIDBytes = 256
+	// actionProp is where AG-UI's A2UI renderers put an action.
+	actionProp = "a2uiAction"
+)
 
 // input is AG-UI's RunAgentInput.
 type input struct {
@@ -64,7 +68,7 @@ func readInput(w http.ResponseWriter, r *http.Request) (*input, error) {
 // settings are the fields of StartRun that forwardedProps may give.
 var settings = []string{"budget", "principal", "jobKey", "limits", "graph", "planner", "pause", "respondAs"}
 
-// request reads the settings, from forwardedProps or else from headers. Clients put props of their
+// request reads the prompt, and the settings, from forwardedProps or else from headers. Clients put props of their
 // own there too, so an unknown one is refused only if it looks like a setting that is misspelt.
 func (in *input) request(caller auth.Identity, header http.Header) (*pb.StartRunRequest, error) {
 	given := map[string]json.RawMessage{}
@@ -96,8 +100,15 @@ func (in *input) request(caller auth.Identity, header http.Header) (*pb.StartRun
 			*field = value
 		}
 	}
+	action := in.ForwardedProps[actionProp]
+	if request.GetGraph() == nil && action == nil {
+		if request.Prompt, err = in.prompt(); err != nil {
+			return nil, err
+		}
+	}
 	if request.GetJobKey() == "" { // a client that sends the same input again gets the same run
-		request.JobKey = "agui-" + auth.Digest(strings.Join([]string{string(caller.Scope), request.GetPrincipal(), in.ThreadID, in.RunID}, "\x00"))[:32]
+		same := []string{string(caller.Scope), request.GetPrincipal(), request.GetBudget(), in.ThreadID, in.RunID, string(encoded), string(action), request.GetPrompt()}
+		request.JobKey = "agui-" + auth.Digest(strings.Join(same, "\x00"))[:32]
 	}
 	return request, nil
 }
@@ -117,8 +128,12 @@ func (in *input) prompt() (string, error) {
 	for _, raw := range in.Messages {
 		message := gjson.ParseBytes(raw)
 		role := message.Get("role").Str
-		if !slices.Contains([]string{"user", "assistant", "system", "developer"}, role) {
+		switch role {
+		case "user", "assistant", "system", "developer":
+		case "tool", "activity", "reasoning":
 			continue
+		default:
+			return "", rpc.Invalid(`a message has the role %.40q, which AG-UI does not: a prompt's is "user"`, role)
 		}
 		text, err := textOf(message.Get("content"))
 		switch {

@@ -95,6 +95,11 @@ func TestFeedShowsAPlannedRunAndItsLedger(t *testing.T) {
 	}
 	equal(t, "tokens", stated, billed)
 	e.matchesBill(run)
+
+	f.messages = append(f.messages, &message{"5", "user", "Why?"})
+	if f.post("first", `"tools": []`).end(); f.runID() == run.GetId() {
+		t.Error("another question under the same ids got the old run")
+	}
 }
 
 func TestFieldCase22ReconnectInMidMessage(t *testing.T) {
@@ -261,8 +266,9 @@ func TestFeedRefusals(t *testing.T) {
 	contains(t, e.fetched("POST", "/agui", e.key("acme", pb.Right_RIGHT_RUN), start+`"tools": []}`), "403", "read right")
 	contains(t, e.fetched("POST", "/agui", testbed.AdminKey, start+`"forwardedProps": {"budget": "1"}}`, "Stipend-Budget", "2"), "400", "give one")
 	for body, want := range map[string]string{
-		`[`:                               "not a RunAgentInput",
-		`{"threadId": 1}`:                 "cannot be a JSON number",
+		`[`:               "not a RunAgentInput",
+		`{"threadId": 1}`: "cannot be a JSON number",
+		`{"threadId": "t", "runId": "r", "messages": [{"role": "User"}]}`: "has the role",
 		`{"messages": []}`:                "give a threadId",
 		`{"threadId": "t", "runId": "r"}`: "give a user message",
 		`{"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": [{"type": "image"}]}]}`:      "only text",
