@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
@@ -49,6 +50,12 @@ func (n *Node) ID() string { return n.Spec.GetId() }
 
 // Share names the group that the node shares money with: its tier, or the model that it names.
 func (n *Node) Share() string { return cmp.Or(n.Spec.GetModel(), n.Spec.GetTier()) }
+
+// Owner is the node that a ledger entry counts on: the calls of its sub-run and of its judges have its id and a slash before their own.
+func Owner(nodeID string) string {
+	own, _, _ := strings.Cut(nodeID, "/")
+	return own
+}
 
 // Ended reports whether a state is final.
 func Ended(state pb.NodeState) bool { return state >= pb.NodeState_NODE_STATE_SUCCEEDED }

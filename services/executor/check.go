@@ -67,6 +67,9 @@ func (c *checker) complete(spec *pb.NodeSpec) error {
 	if err := c.fields(spec, s); err != nil {
 		return err
 	}
+	if err := c.checkCascade(spec, s); err != nil {
+		return err
+	}
 	if s.check != nil {
 		if err := s.check(c, spec); err != nil {
 			return err
@@ -103,6 +106,8 @@ func (c *checker) fields(spec *pb.NodeSpec, s *skill) error {
 		return errors.New("tool and input.arguments are for the tool skill")
 	case s.name != runSkill && (in.GetBudget() != "" || in.GetGraph() != nil):
 		return errors.New("input.budget and input.graph are for the run skill")
+	case s.name != judgeSkill && in.GetAnswer()+in.GetExpected()+in.GetAnsweredBy() != "":
+		return errors.New("input.answer, input.expected and input.answeredBy are for the judge skill")
 	case s.modelless && (spec.GetTier()+spec.GetModel()+in.GetSystem() != "" || in.GetMaxTokens() != 0 || in.GetSchema() != nil):
 		return fmt.Errorf("the %s skill calls no model itself: leave out tier, model, input.system, input.maxTokens and input.schema", s.name)
 	case strings.TrimSpace(in.GetPrompt()) == "" && len(spec.GetAfter()) == 0 && !c.given && s.name != toolSkill && in.GetGraph() == nil:

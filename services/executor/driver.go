@@ -200,7 +200,8 @@ func (d *driver) record(ctx context.Context, result outcome) error {
 			if result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED && result.end.Output == nil {
 				d.outputs[id] = result.output
 			}
-			derivable = derivable && result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED
+			// A verdict may rest on a vote that failed, and would not fail again.
+			derivable = derivable && result.end.GetState() == pb.NodeState_NODE_STATE_SUCCEEDED && d.graph.Node(id).Spec.GetSkill() != judgeSkill
 			events = append(events, &pb.Event{Kind: &pb.Event_NodeEnded{NodeEnded: result.end}})
 		}
 		select {

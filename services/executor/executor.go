@@ -38,6 +38,7 @@ type Options struct {
 	Log        *slog.Logger
 	Controller stipendv1connect.ControllerServiceClient
 	Planner    stipendv1connect.PlannerServiceClient
+	Judge      stipendv1connect.JudgeServiceClient
 	// Getenv reads tools' credentials.
 	Getenv func(string) string
 	// StorePath is the graph projection's file, which may be deleted.

@@ -96,6 +96,9 @@ func (q *quoter) graph(ctx context.Context, started *pb.RunStarted, given int64,
 }
 
 func (q *quoter) model(ctx context.Context, spec *pb.NodeSpec, inputs int64) (quoted, error) {
+	if spec.GetCascade() != nil {
+		return q.cascade(ctx, spec, inputs)
+	}
 	calls := int32(1)
 	if spec.GetInput().GetSchema() != nil || spec == q.surface {
 		calls += int32(q.config.Agents.MaxRepairs)

@@ -49,11 +49,22 @@ func (t *task) repair(prompt *pb.Prompt, result *outcome, last bool) bool {
 	case err == nil:
 	case !last && t.repairs < t.driver.config.Agents.MaxRepairs:
 		t.repairs++
-		prompt.Messages = append(prompt.Messages, &pb.Message{Role: pb.Role_ROLE_ASSISTANT, Text: result.output},
-			&pb.Message{Role: pb.Role_ROLE_USER, Text: fmt.Sprintf("That reply cannot be used: %s. Send it again, corrected.", clip(err.Error(), outcomeBytes))})
+		prompt.Messages = append(prompt.Messages, correction(result.output, err.Error())...)
 		return true
 	case !t.shape.optional:
-		result.end.State, result.end.Error = pb.NodeState_NODE_STATE_FAILED, "the output does not match its schema: "+clip(err.Error(), outcomeBytes)
+		result.end.State, result.end.Error = pb.NodeState_NODE_STATE_FAILED, mismatch(err)
 	}
 	return false
+}
+
+func mismatch(err error) string {
+	return "the output does not match its schema: " + clip(err.Error(), outcomeBytes)
+}
+
+// correction shows a model its reply, and asks for a better one.
+func correction(reply, fault string) []*pb.Message {
+	return []*pb.Message{
+		{Role: pb.Role_ROLE_ASSISTANT, Text: reply},
+		{Role: pb.Role_ROLE_USER, Text: fmt.Sprintf("That reply cannot be used: %s. Send it again, corrected.", clip(fault, outcomeBytes))},
+	}
 }

@@ -42,6 +42,7 @@ func init() {
 		{name: agentSkill, instructions: "You carry out one task." + asData, check: (*checker).checkAgent, perform: (*task).loop, quote: (*quoter).agent},
 		{name: toolSkill, modelless: true, check: (*checker).checkTool, perform: (*task).callTool, quote: (*quoter).tool},
 		{name: runSkill, modelless: true, check: (*checker).checkSubRun, perform: (*task).runBelow, quote: (*quoter).subRun},
+		{name: judgeSkill, modelless: true, check: (*checker).checkJudge, perform: (*task).judgeNode, quote: (*quoter).judgeNode},
 		{
 			name: "researcher", description: "gathers what is known on one narrow question",
 			instructions: "You research one question. State the relevant facts briefly and specifically, and say what you are unsure of." + asData,

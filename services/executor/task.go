@@ -33,6 +33,8 @@ type task struct {
 	inputs   []input
 	absent   []string
 	frontier *pb.Frontier
+	// ladder, if set, is the only tiers that its calls may use.
+	ladder []string
 	// Where the node stands, for the limits on depth and fan-out.
 	depth, fanOut int32
 	final, cites  bool
@@ -57,6 +59,7 @@ func failure(err error) outcome { return outcomeOf(nil, err) }
 
 func (d *driver) task(node *graph.Node) *task {
 	t := &task{driver: d, spec: node.Spec, goal: d.started.GetPrompt(), final: node == d.answer, cites: d.cites, bought: d.bought[node.ID()]}
+	t.ladder = d.started.GetLadder()
 	t.surface = node == d.surface || t.final && d.started.GetRespondAsUi()
 	sources := node.Parents
 	if t.final {
@@ -110,6 +113,8 @@ func (t *task) perform(ctx context.Context) outcome {
 	}
 	if perform := findSkill(t.spec.GetSkill()).perform; perform != nil {
 		return perform(t, ctx)
+	} else if t.spec.GetCascade() != nil {
+		return t.climb(ctx)
 	}
 	return t.reply(ctx)
 }
@@ -211,7 +216,7 @@ func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (respons
 	request := &pb.CallRequest{
 		Run: d.ref, NodeId: t.spec.GetId(), Turn: turn, Tier: t.spec.GetTier(), Model: t.spec.GetModel(), Kind: t.spec.GetKind(),
 		Final: t.final, Hops: t.hops(), Frontier: t.frontier, Prompt: prompt, MaxTokens: t.spec.GetInput().GetMaxTokens(), Stream: d.started.GetStream(),
-		Depth: t.depth, FanOut: t.fanOut, Ladder: d.started.GetLadder(), Loop: t.spec.GetSkill() == agentSkill,
+		Depth: t.depth, FanOut: t.fanOut, Ladder: t.ladder, Loop: t.spec.GetSkill() == agentSkill || t.spec.GetCascade() != nil,
 	}
 	err = d.funded(ctx, t.spec.GetId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause

@@ -130,8 +130,10 @@ type CascadeStep struct {
 	// The answer is the node's output.
 	Chosen bool `protobuf:"varint,2,opt,name=chosen,proto3" json:"chosen,omitempty"`
 	// The answer passed the check. A chosen one that did not was the last that could be had.
-	Passed        bool   `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Passed bool   `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The answer stopped at the output cap.
+	Truncated     bool `protobuf:"varint,5,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +196,13 @@ func (x *CascadeStep) GetReason() string {
 	return ""
 }
 
+func (x *CascadeStep) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
 var File_stipend_v1_cascade_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_cascade_proto_rawDesc = "" +
@@ -207,12 +216,13 @@ const file_stipend_v1_cascade_proto_rawDesc = "" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
 	"\x04tool\x18\x05 \x01(\tR\x04tool\x125\n" +
 	"\targuments\x18\x06 \x01(\v2\x17.google.protobuf.StructR\targuments\x12\x12\n" +
-	"\x04pass\x18\a \x01(\tR\x04pass\"i\n" +
+	"\x04pass\x18\a \x01(\tR\x04pass\"\x87\x01\n" +
 	"\vCascadeStep\x12\x12\n" +
 	"\x04rung\x18\x01 \x01(\tR\x04rung\x12\x16\n" +
 	"\x06chosen\x18\x02 \x01(\bR\x06chosen\x12\x16\n" +
 	"\x06passed\x18\x03 \x01(\bR\x06passed\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reasonB\xa4\x01\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1c\n" +
+	"\ttruncated\x18\x05 \x01(\bR\ttruncatedB\xa4\x01\n" +
 	"\x0ecom.stipend.v1B\fCascadeProtoP\x01Z;github.com/stipend-run/stipend/pkg/gen/stipend/v1;stipendv1\xa2\x02\x03SXX\xaa\x02\n" +
 	"Stipend.V1\xca\x02\n" +
 	"Stipend\\V1\xe2\x02\x16Stipend\\V1\\GPBMetadata\xea\x02\vStipend::V1b\x06proto3"

@@ -115,7 +115,7 @@ func (p *Projector) nodeEnded(n *node, end *pb.NodeEnded) {
 
 func (p *Projector) held(r *run, h *pb.Hold) {
 	n := r.nodes[h.GetNodeId()]
-	if p.state.hold(h, n); n == nil { // the planner's, or another program's
+	if p.state.hold(h, n); n == nil { // the planner's, a judge's, or another program's
 		return
 	}
 	if !n.stepping { // its own event may ride a later commit
@@ -130,7 +130,7 @@ func (p *Projector) held(r *run, h *pb.Hold) {
 
 func (p *Projector) charged(r *run, charged *pb.Charged) {
 	charge := charged.GetCharge()
-	p.state.charge(charge, r.nodes[charge.GetNodeId()])
+	p.state.charge(charge, r.nodes[graph.Owner(charge.GetNodeId())])
 	p.settle(charge.GetId(), charged.GetResult())
 	provider, model, _ := strings.Cut(charge.GetModel(), "/")
 	if model == "" || charge.GetStatus() != pb.ChargeStatus_CHARGE_STATUS_SETTLED {

@@ -82,6 +82,7 @@ func (r *record) apply(e *pb.Event) {
 			if n.Error, n.Reused = kind.NodeEnded.GetError(), kind.NodeEnded.GetReused(); kind.NodeEnded.Output != nil {
 				n.Output = kind.NodeEnded.GetOutput()
 			}
+			climbed(n, kind.NodeEnded.GetSteps())
 		})
 		r.set(kind.NodeEnded.GetState(), kind.NodeEnded.GetNodeId())
 	case *pb.Event_RunStopping:
@@ -165,9 +166,9 @@ func (r *record) charge(charged *pb.Charged) {
 		r.Unconfirmed = append(r.Unconfirmed, hold)
 	}
 	book.Charges = append(book.Charges, charge)
-	r.change(owner(charge.GetNodeId()), func(n *pb.Node) {
+	r.change(graph.Owner(charge.GetNodeId()), func(n *pb.Node) {
 		n.Cost = (money.Of(n.GetCost()) + cost).String()
-		if result := charged.GetResult(); result != nil && !graph.Ended(n.GetState()) {
+		if result := charged.GetResult(); result != nil && charge.GetNodeId() == n.GetId() && !graph.Ended(n.GetState()) {
 			n.Output, n.Truncated = result.GetText(), result.GetTruncated()
 		}
 	})
@@ -191,7 +192,7 @@ func (r *record) lift(id string) *pb.Hold {
 	book.Tokens -= hold.GetTokens()
 	// Snapshots share the old list.
 	book.Charges = slices.DeleteFunc(slices.Clone(book.GetCharges()), func(c *pb.Charge) bool { return c.GetId() == id })
-	r.change(owner(hold.GetNodeId()), func(n *pb.Node) { n.Cost = (money.Of(n.GetCost()) - amount).String() })
+	r.change(graph.Owner(hold.GetNodeId()), func(n *pb.Node) { n.Cost = (money.Of(n.GetCost()) - amount).String() })
 	return hold
 }
 
@@ -231,7 +232,7 @@ func (r *record) snapshot() Snapshot {
 		run.Nodes[i] = &pb.Node{
 			Id: n.GetId(), State: n.GetState(), Tier: n.GetTier(), Skill: n.GetSkill(), Kind: n.GetKind(), After: n.GetAfter(),
 			Decision: n.GetDecision(), Cost: n.GetCost(), Output: n.GetOutput(), Error: n.GetError(), Truncated: n.GetTruncated(),
-			ToolCalls: slices.Clone(n.GetToolCalls()), Reused: n.GetReused(), Agent: n.GetAgent(), Tool: n.GetTool(),
+			ToolCalls: slices.Clone(n.GetToolCalls()), Reused: n.GetReused(), Agent: n.GetAgent(), Tool: n.GetTool(), Steps: n.GetSteps(),
 		}
 	}
 	outputs := make([]string, len(r.GetAnswerNodes()))

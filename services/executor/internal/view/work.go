@@ -127,12 +127,6 @@ func lifted(e *pb.Event, parent *pb.Origin) *pb.Event {
 	return nil
 }
 
-// owner is the run's own node that a charge is for, though a sub-run made the call.
-func owner(nodeID string) string {
-	own, _, _ := strings.Cut(nodeID, "/")
-	return own
-}
-
 func short(text string, limit int) string {
 	if len(text) > limit {
 		return strings.ToValidUTF8(text[:limit], "") + "…"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stipend-run/stipend/pkg/enum"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/graph"
 )
 
 func (b *Builder) applyToGraph(at time.Time, e *pb.Event) {
@@ -87,5 +88,5 @@ func (b *Builder) owner(nodeID string) *Span {
 			return b.plan(round)
 		}
 	}
-	return cmp.Or(b.work[place{pb.SpanRole_SPAN_ROLE_NODE, nodeID}], b.run)
+	return cmp.Or(b.work[place{pb.SpanRole_SPAN_ROLE_NODE, graph.Owner(nodeID)}], b.run)
 }

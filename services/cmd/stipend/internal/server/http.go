@@ -32,6 +32,7 @@ func (s *Server) routes() http.Handler {
 	public := connect.NewServer(rpc.Errors(s.Log), auth.Interceptor(s.controller))
 	s.controller.RegisterPublic(public)
 	s.executor.RegisterPublic(public)
+	s.judge.RegisterPublic(public)
 	s.telemetry.RegisterPublic(public)
 	s.bridge.RegisterPublic(public)
 	grpcreflect.Register(public)

@@ -27,6 +27,7 @@ import (
 	"github.com/stipend-run/stipend/services/bridge"
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
+	"github.com/stipend-run/stipend/services/judge"
 	"github.com/stipend-run/stipend/services/planner"
 	"github.com/stipend-run/stipend/services/telemetry"
 )
@@ -62,6 +63,7 @@ type Server struct {
 	journal    *journal.Journal
 	controller *controller.Controller
 	executor   *executor.Executor
+	judge      *judge.Service
 	telemetry  *telemetry.Telemetry
 	bridge     *bridge.Bridge
 	failed     chan error
@@ -158,10 +160,12 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 	s.onStop(bounded(s.controller.Close))
 	s.controller.RegisterInternal(internal)
 	(&planner.Planner{Config: &s.Config, Controller: controllerClient}).RegisterInternal(internal)
+	s.judge = &judge.Service{Config: &s.Config, Controller: controllerClient}
+	s.judge.RegisterInternal(internal)
 
 	if s.executor, err = executor.Open(ctx, executor.Options{
 		Journal: s.journal, Config: &s.Config, Log: s.Log, StorePath: s.storePath("graph"), Getenv: s.Getenv,
-		Controller: controllerClient, Planner: stipendv1connect.NewPlannerServiceClient(conn),
+		Controller: controllerClient, Planner: stipendv1connect.NewPlannerServiceClient(conn), Judge: stipendv1connect.NewJudgeServiceClient(conn),
 	}); err != nil {
 		return err
 	}

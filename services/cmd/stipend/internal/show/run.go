@@ -28,6 +28,9 @@ func Run(w io.Writer, run *pb.Run) {
 	if rows := toolRows(run); len(rows) > 1 {
 		section(w, rows)
 	}
+	if rows := stepRows(run); len(rows) > 1 {
+		section(w, rows)
+	}
 	Ledger(w, run)
 	waits(w, run)
 }
