@@ -43,6 +43,7 @@ linters:
         services:
           files: ["**/services/**", "!**/services/cmd/**", "!$test"]
           deny: # a service's own parts are under its internal/, which Go keeps from the others
+            - {pkg: github.com/stipend-run/stipend/services/a2a$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/bridge$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/controller$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/executor$, desc: call it through its Connect client}

@@ -52,6 +52,7 @@ func (s *Server) routes() http.Handler {
 	if s.Metrics != nil {
 		mux.HandleFunc("GET /metrics", s.metrics)
 	}
+	s.a2a.Mount(mux)
 	s.bridge.Mount(mux)
 	return s.bridge.CORS(mux)
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/pkg/simulator"
+	"github.com/stipend-run/stipend/services/a2a"
 	"github.com/stipend-run/stipend/services/bridge"
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
@@ -66,6 +67,7 @@ type Server struct {
 	judge      *judge.Service
 	telemetry  *telemetry.Telemetry
 	bridge     *bridge.Bridge
+	a2a        *a2a.Service
 	failed     chan error
 	// closers undo the start, last first.
 	closers []func()
@@ -175,6 +177,9 @@ func (s *Server) openServices(ctx context.Context, adminKey string) error {
 		return err
 	}
 	if err := s.openBridge(ctx); err != nil {
+		return err
+	}
+	if err := s.openA2A(ctx); err != nil {
 		return err
 	}
 	for _, lane := range s.lanes() {
