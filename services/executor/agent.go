@@ -178,6 +178,7 @@ func (a *agent) act(ctx context.Context, turn int32, reply *pb.Result) (replies 
 		} else if ended.GetState() == pb.ToolState_TOOL_STATE_REFUSED {
 			a.exhausted = cmp.Or(a.exhausted, ended.GetError())
 		}
+		a.exhausted = cmp.Or(a.exhausted, ended.GetExhausted())
 		text := fmt.Sprintf("[%s] %s\n%s", ended.GetCallId(), ended.GetSource(), ended.GetOutput())
 		if ended.GetError() != "" {
 			text = "The call did not succeed: " + ended.GetError()

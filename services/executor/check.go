@@ -102,9 +102,9 @@ func (c *checker) fields(spec *pb.NodeSpec, s *skill) error {
 	switch {
 	case s.name != agentSkill && (spec.GetAgent() != "" || len(in.GetTools()) > 0 || in.GetMaxTurns() != 0):
 		return errors.New("agent, input.tools and input.maxTurns are for the agent skill")
-	case s.name != toolSkill && (spec.GetTool() != "" || in.GetArguments() != nil):
+	case s.name != toolSkill && s.name != delegateSkill && (spec.GetTool() != "" || in.GetArguments() != nil):
 		return errors.New("tool and input.arguments are for the tool skill")
-	case s.name != runSkill && (in.GetBudget() != "" || in.GetGraph() != nil):
+	case s.name != runSkill && s.name != delegateSkill && (in.GetBudget() != "" || in.GetGraph() != nil):
 		return errors.New("input.budget and input.graph are for the run skill")
 	case s.name != judgeSkill && in.GetAnswer()+in.GetExpected()+in.GetAnsweredBy() != "":
 		return errors.New("input.answer, input.expected and input.answeredBy are for the judge skill")

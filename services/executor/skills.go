@@ -41,6 +41,7 @@ func init() {
 		{name: defaultSkill},
 		{name: agentSkill, instructions: "You carry out one task." + asData, check: (*checker).checkAgent, perform: (*task).loop, quote: (*quoter).agent},
 		{name: toolSkill, modelless: true, check: (*checker).checkTool, perform: (*task).callTool, quote: (*quoter).tool},
+		{name: delegateSkill, modelless: true, check: (*checker).checkDelegate, perform: (*task).delegateRemotely, quote: (*quoter).delegate},
 		{name: runSkill, modelless: true, check: (*checker).checkSubRun, perform: (*task).runBelow, quote: (*quoter).subRun},
 		{name: judgeSkill, modelless: true, check: (*checker).checkJudge, perform: (*task).judgeNode, quote: (*quoter).judgeNode},
 		{

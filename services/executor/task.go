@@ -106,7 +106,7 @@ func (t *task) perform(ctx context.Context) outcome {
 	if t.shape, err = shapeOf(t.spec, t.surface); err != nil {
 		return failure(err)
 	}
-	if t.spec.GetNeedsApproval() && t.spec.GetSkill() != toolSkill { // whose call is approved instead
+	if t.spec.GetNeedsApproval() && t.spec.GetTool() == "" { // whose call is approved instead
 		if rejection, err := t.approveNode(ctx); err != nil || rejection != "" {
 			return failure(cmp.Or(err, errors.New(rejection)))
 		}

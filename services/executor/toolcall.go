@@ -13,6 +13,7 @@ import (
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/schema"
 	"github.com/stipend-run/stipend/services/executor/internal/tools"
 )
@@ -42,6 +43,7 @@ func (t *task) want(number int, turn int32, name, arguments string, tool *tools.
 	called := &pb.ToolCalled{NodeId: t.spec.GetId(), CallId: fmt.Sprint(t.spec.GetId(), ":", number), Tool: name, Arguments: arguments, Turn: turn}
 	if value, err := schema.Decode(cmp.Or(strings.TrimSpace(arguments), "{}")); err == nil {
 		called.Arguments, _ = schema.Encode(value) // it came from JSON
+		tool = tool.For(value)
 	}
 	u := &use{driver: t.driver, tool: tool, admission: &pb.HoldToolRequest{Depth: t.depth, FanOut: t.fanOut}}
 	if tool != nil {
@@ -99,14 +101,14 @@ func (u *use) make(ctx context.Context) error {
 	case refusal != nil:
 		return u.fail(pb.ToolState_TOOL_STATE_REFUSED, refusal.GetReason())
 	}
-	if u.tool.Timeout > 0 { // one without is a sub-run, which outlasts a restart
+	if u.tool.Timeout > 0 { // one without is a sub-run or a remote task, which outlasts a restart
 		u.executor.calling.Add(1)
 		defer u.executor.calling.Add(-1)
 	}
 	if err := u.start(held.GetHoldId()); err != nil {
 		return err
 	}
-	call.Started = u.startedAt
+	call.Started, call.Held = u.startedAt, money.Of(u.attempt.GetHeld())
 	return u.finish(ctx, u.tool.Run(ctx, call))
 }
 
@@ -116,7 +118,7 @@ func (u *use) call() *tools.Call {
 	call.Arguments, _ = value.(map[string]any)
 	call.ID, call.Tenant, call.MaxOutput, call.Life = u.called.GetCallId(), u.ref.GetTenant(), u.config.Tools.MaxOutputBytes, u.executor.life
 	call.Key = fmt.Sprintf("stipend-%.12x", sha256.Sum256([]byte(u.ref.GetId()+"/"+call.ID)))
-	call.Started, call.Resource = u.startedAt, u.resource
+	call.Started, call.Resource, call.Held, call.Currency = u.startedAt, u.resource, money.Of(u.attempt.GetHeld()), u.config.Pricing.Currency
 	call.Created = func(id string) error {
 		created := &pb.ResourceCreated{NodeId: u.called.GetNodeId(), CallId: call.ID, ResourceId: id}
 		return u.commit(call.Life, &pb.Event{Kind: &pb.Event_ResourceCreated{ResourceCreated: created}})
@@ -139,7 +141,7 @@ func (u *use) hold(ctx context.Context) (held *pb.HoldToolResponse, err error) {
 }
 
 func (u *use) start(holdID string) error {
-	started := &pb.ToolStarted{NodeId: u.called.GetNodeId(), CallId: u.called.GetCallId(), Attempt: u.admission.GetAttempt(), HoldId: holdID}
+	started := &pb.ToolStarted{NodeId: u.called.GetNodeId(), CallId: u.called.GetCallId(), Attempt: u.admission.GetAttempt(), HoldId: holdID, Held: u.admission.GetAmount()}
 	err := u.lane.Commit(u.executor.life, func(tx *journal.Tx) error {
 		if !u.live(started.GetNodeId()) {
 			return context.Canceled
@@ -166,7 +168,7 @@ func (u *use) finish(ctx context.Context, result tools.Result) error {
 	if result.Unfinished || stopping != nil && result.Err != nil {
 		return stopping // the next start takes it up
 	}
-	ended := &pb.ToolEnded{State: pb.ToolState_TOOL_STATE_SUCCEEDED, Output: result.Output, Source: result.Source, Fatal: result.Fatal}
+	ended := &pb.ToolEnded{State: pb.ToolState_TOOL_STATE_SUCCEEDED, Output: result.Output, Source: result.Source, Fatal: result.Fatal, Exhausted: result.Exhausted}
 	switch {
 	case result.Err == nil:
 	case errors.Is(ctx.Err(), context.Canceled):
@@ -229,11 +231,17 @@ func (d *driver) tidy(ctx context.Context, node string, ids []string) {
 		if u.result != nil {
 			err = u.settle()
 		} else {
-			if d.config.Tools.Resources[u.called.GetTool()] != nil { // only these leave anything behind
-				found, _ := d.executor.tools.Find(ctx, &d.config.Tools, "", u.called.GetTool())
+			name := u.called.GetTool()
+			if d.config.Tools.Resources[name] != nil || d.config.Tools.Peers[name] != nil { // only these leave anything behind
+				found, _ := d.executor.tools.Find(ctx, &d.config.Tools, "", name)
 				u.tool = append(found, nil)[0]
 			}
-			err = u.interrupted(ctx)
+			ending, cancel := context.WithCancel(ctx)
+			if d.config.Tools.Peers[name] != nil { // its task is canceled, not waited for
+				cancel()
+			}
+			err = u.interrupted(ending)
+			cancel()
 		}
 		if err != nil && d.executor.life.Err() == nil {
 			d.executor.Log.Error("a tool call cannot be ended", "run", d.ref.GetId(), "node", node, "call", id, "error", err)

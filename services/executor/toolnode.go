@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,12 +28,16 @@ func (c *checker) checkTool(spec *pb.NodeSpec) error {
 
 // callTool is the tool skill: one call, with no model.
 func (t *task) callTool(ctx context.Context) outcome {
-	d := t.driver
-	found, err := d.executor.tools.Find(ctx, &d.config.Tools, d.payer(), t.spec.GetTool())
+	arguments, err := t.arguments()
 	if err != nil {
 		return failure(err)
 	}
-	arguments, err := t.arguments()
+	return t.callWith(ctx, arguments)
+}
+
+func (t *task) callWith(ctx context.Context, arguments string) outcome {
+	d := t.driver
+	found, err := d.executor.tools.Find(ctx, &d.config.Tools, d.payer(), t.spec.GetTool())
 	if err != nil {
 		return failure(err)
 	}
@@ -44,7 +49,7 @@ func (t *task) callTool(ctx context.Context) outcome {
 	if err := u.make(ctx); err != nil {
 		return failure(err)
 	}
-	end := &pb.NodeEnded{State: pb.NodeState_NODE_STATE_FAILED, Error: u.result.GetError(), Exhausted: u.halted}
+	end := &pb.NodeEnded{State: pb.NodeState_NODE_STATE_FAILED, Error: u.result.GetError(), Exhausted: cmp.Or(u.halted, u.result.GetExhausted())}
 	switch u.result.GetState() {
 	case pb.ToolState_TOOL_STATE_SUCCEEDED:
 		end.State, end.Output = pb.NodeState_NODE_STATE_SUCCEEDED, new(u.result.GetOutput())

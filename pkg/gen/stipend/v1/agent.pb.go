@@ -250,7 +250,9 @@ type ToolStarted struct {
 	// From 1. Only a tool that is safe to repeat gets a second, after a crash.
 	Attempt int32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The attempt's hold, if it has one. Its Hold and Charge name the call too.
-	HoldId        string `protobuf:"bytes,4,opt,name=hold_id,json=holdId,proto3" json:"hold_id,omitempty"`
+	HoldId string `protobuf:"bytes,4,opt,name=hold_id,json=holdId,proto3" json:"hold_id,omitempty"`
+	// The hold's amount.
+	Held          string `protobuf:"bytes,10,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -313,6 +315,13 @@ func (x *ToolStarted) GetHoldId() string {
 	return ""
 }
 
+func (x *ToolStarted) GetHeld() string {
+	if x != nil {
+		return x.Held
+	}
+	return ""
+}
+
 type ToolEnded struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -328,7 +337,9 @@ type ToolEnded struct {
 	// The ledger's Charged event is the record of it.
 	Cost string `protobuf:"bytes,7,opt,name=cost,proto3" json:"cost,omitempty"`
 	// The failure ends the node: the model is not asked what to do about it.
-	Fatal         bool `protobuf:"varint,8,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	Fatal bool `protobuf:"varint,8,opt,name=fatal,proto3" json:"fatal,omitempty"`
+	// Set when a remote agent's budget or limit cut its work short.
+	Exhausted     string `protobuf:"bytes,10,opt,name=exhausted,proto3" json:"exhausted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,7 +430,14 @@ func (x *ToolEnded) GetFatal() bool {
 	return false
 }
 
-// ResourceCreated records a paid resource that a tool call must delete.
+func (x *ToolEnded) GetExhausted() string {
+	if x != nil {
+		return x.Exhausted
+	}
+	return ""
+}
+
+// ResourceCreated records a paid resource that a tool call must delete, or a remote agent's task that it waits for.
 type ResourceCreated struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId string                 `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -1186,12 +1204,14 @@ const file_stipend_v1_agent_proto_rawDesc = "" +
 	"\x04tool\x18\x03 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x04 \x01(\tR\targuments\x12\x12\n" +
 	"\x04turn\x18\x05 \x01(\x05R\x04turn\x12\x12\n" +
-	"\x04kind\x18\x06 \x01(\tR\x04kind\"r\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kind\"\x86\x01\n" +
 	"\vToolStarted\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\tR\x06callId\x12\x18\n" +
 	"\aattempt\x18\x03 \x01(\x05R\aattempt\x12\x17\n" +
-	"\ahold_id\x18\x04 \x01(\tR\x06holdId\"\xda\x01\n" +
+	"\ahold_id\x18\x04 \x01(\tR\x06holdId\x12\x12\n" +
+	"\x04held\x18\n" +
+	" \x01(\tR\x04held\"\xf8\x01\n" +
 	"\tToolEnded\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\tR\x06callId\x12+\n" +
@@ -1200,7 +1220,9 @@ const file_stipend_v1_agent_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\tR\x05error\x12\x16\n" +
 	"\x06source\x18\x06 \x01(\tR\x06source\x12\x12\n" +
 	"\x04cost\x18\a \x01(\tR\x04cost\x12\x14\n" +
-	"\x05fatal\x18\b \x01(\bR\x05fatal\"d\n" +
+	"\x05fatal\x18\b \x01(\bR\x05fatal\x12\x1c\n" +
+	"\texhausted\x18\n" +
+	" \x01(\tR\texhausted\"d\n" +
 	"\x0fResourceCreated\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\tR\x06callId\x12\x1f\n" +

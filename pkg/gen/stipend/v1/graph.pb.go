@@ -302,7 +302,7 @@ type NodeSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters, digits, "_", "-" and ".", at most 64.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// llm (the default), agent, tool, run, judge, researcher, distiller, summariser, formatter, validator or answer.
+	// llm (the default), agent, tool, delegate, run, judge, researcher, distiller, summariser, formatter, validator or answer.
 	Skill string `protobuf:"bytes,2,opt,name=skill,proto3" json:"skill,omitempty"`
 	// Default: the skill's entry in role_tiers, or else default_tier.
 	Tier string `protobuf:"bytes,3,opt,name=tier,proto3" json:"tier,omitempty"`
@@ -315,7 +315,7 @@ type NodeSpec struct {
 	Model string `protobuf:"bytes,7,opt,name=model,proto3" json:"model,omitempty"`
 	// A named agent of agents.yaml. It implies the agent skill.
 	Agent string `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
-	// The tool that a node of the tool skill calls, which this implies.
+	// The tool that a node of the tool skill calls, which this implies. For the delegate skill, the remote agent.
 	Tool string `protobuf:"bytes,9,opt,name=tool,proto3" json:"tool,omitempty"`
 	// The node counts as this many hops. Default: 1.
 	Fanout int32 `protobuf:"varint,10,opt,name=fanout,proto3" json:"fanout,omitempty"`
@@ -457,6 +457,7 @@ type NodeInput struct {
 	// For the tool skill. In a string, {{id}} stands for that parent's output.
 	Arguments *structpb.Struct `protobuf:"bytes,7,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	// For the run skill: the sub-run's ceiling, and its graph. Without a graph, the prompt is planned for.
+	// For the delegate skill, budget lowers the grant.
 	Budget string `protobuf:"bytes,8,opt,name=budget,proto3" json:"budget,omitempty"`
 	Graph  *Graph `protobuf:"bytes,9,opt,name=graph,proto3" json:"graph,omitempty"`
 	// For the judge skill, whose prompt is the task: the answer (default: the parents' outputs), what

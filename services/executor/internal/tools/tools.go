@@ -1,4 +1,4 @@
-// Package tools makes tool calls: built in, HTTP, MCP, and paid resources.
+// Package tools makes tool calls: built in, HTTP, MCP, paid resources and remote agents.
 //
 // It only does the work. Whether a call may be made, what is held for it and
 // what is journalled is the executor's business, and no credential is read
@@ -37,6 +37,8 @@ type Tool struct {
 	Do func(context.Context, *Call) Result
 	// undo, if set, cleans up after a call that a crash interrupted.
 	undo func(context.Context, *Call) Result
+	// peer is set for a remote agent.
+	peer *config.Peer
 }
 
 // Call is one attempt.
@@ -46,6 +48,9 @@ type Call struct {
 	// ID names the call within its run, and Key everywhere. Both are the same for every attempt.
 	ID, Key string
 	Tenant  string
+	// Held is what the attempt's hold is for, in Currency.
+	Held     money.Amount
+	Currency string
 	// Started is when the attempt began.
 	Started time.Time
 	// MaxOutput is how much of an output is kept.
@@ -81,8 +86,10 @@ type Result struct {
 	Lost, Fatal bool
 	// Unfinished says that the server stopped before the call had cleaned up, which the next one must do.
 	Unfinished bool
-	Bill       Bill
-	Cost       money.Amount
+	// Exhausted, if set, is why a remote agent's budget or limit cut its work short.
+	Exhausted string
+	Bill      Bill
+	Cost      money.Amount
 }
 
 // failed is for a call that had no effect.
@@ -116,7 +123,7 @@ var errInterrupted = errors.New("the server stopped during the call")
 // clean makes a result fit for the journal and for a model.
 func (c *Call) clean(r Result) Result {
 	r.Output, r.Source = cut(c.hide(r.Output), c.MaxOutput), cut(c.hide(r.Source), 2048)
-	if r.Err != nil {
+	if r.Exhausted = cut(c.hide(r.Exhausted), 2048); r.Err != nil {
 		r.Err = errors.New(cut(c.hide(r.Err.Error()), c.MaxOutput))
 	}
 	return r
@@ -188,6 +195,10 @@ func (b *Box) find(ctx context.Context, cfg *config.Tools, payer principal.Path,
 	switch server, _, _ := strings.Cut(name, config.MCPSeparator); {
 	case cfg.MCP[server] != nil:
 		return b.mcpTools(ctx, cfg, payer, server, name)
+	case cfg.Peers[name] != nil:
+		tool = b.peer(cfg.Peers[name], cfg.On[name])
+		tool.Name = name
+		return []*Tool{tool}, nil
 	case cfg.HTTP[name] != nil:
 		tool = b.httpTool(cfg.HTTP[name])
 	case cfg.Resources[name] != nil:

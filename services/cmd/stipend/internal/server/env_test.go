@@ -40,6 +40,12 @@ type env struct {
 func newEnv(t *testing.T, script testbed.Script, replaced files, change ...func(*server.Options)) *env {
 	t.Helper()
 	t.Parallel()
+	return anotherEnv(t, script, replaced, change...)
+}
+
+// anotherEnv starts one more server for a test.
+func anotherEnv(t *testing.T, script testbed.Script, replaced files, change ...func(*server.Options)) *env {
+	t.Helper()
 	home := t.TempDir()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	e := &env{t: t, ctx: ctx, mock: testbed.NewMock(script), options: server.Options{
