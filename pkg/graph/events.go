@@ -28,3 +28,6 @@ func (g *Graph) Apply(e *pb.Event) error {
 
 // Terminal reports whether a run's state is final.
 func Terminal(state pb.RunState) bool { return state >= pb.RunState_RUN_STATE_COMPLETED }
+
+// Ends reports whether an event is its run's terminal one.
+func Ends(e *pb.Event) bool { return e.GetRunEnded() != nil || Terminal(e.GetRunClosed().GetState()) }

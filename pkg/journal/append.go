@@ -9,6 +9,9 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
 const attemptTimeout = 2 * time.Second
@@ -20,12 +23,20 @@ var (
 	errRejected = errors.New("wrong last sequence")
 )
 
+// appender is one lane in JetStream.
 type appender interface {
 	// Append gives errRejected unless after is the lane's last sequence.
 	// On any other error, the commit may or may not have landed.
 	Append(ctx context.Context, after uint64, commit []byte) (uint64, error)
 	// Next asks the leader for the lane's first commit past after.
 	Next(ctx context.Context, after uint64) (uint64, []byte, error)
+	// Mark appends a marker, whatever the lane's last sequence is.
+	Mark(ctx context.Context) (uint64, error)
+	// Scan visits the lane's messages past after, up to the one at last.
+	Scan(ctx context.Context, after, last uint64, each visitor) error
+	// Load returns the checkpoint to replay from, or nil. Save replaces it.
+	Load(ctx context.Context) (*pb.Checkpoint, error)
+	Save(ctx context.Context, checkpoint *pb.Checkpoint) error
 }
 
 // subject appends to one lane of the stream. It sends no Nats-Msg-Id: the
@@ -53,6 +64,22 @@ func (s subject) Next(ctx context.Context, after uint64) (uint64, []byte, error)
 	return msg.Sequence, msg.Data, nil
 }
 
+func (s subject) Mark(ctx context.Context) (uint64, error) {
+	marker, err := proto.Marshal(&pb.Commit{Format: Format, Marker: true})
+	if err != nil {
+		return 0, err
+	}
+	ack, err := s.journal.js.Publish(ctx, s.name, marker)
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}
+
+func (s subject) Scan(ctx context.Context, after, last uint64, each visitor) error {
+	return s.journal.scan(ctx, s.name, after, last, each)
+}
+
 // store resends the same bytes until it knows what became of them.
 func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence uint64, err error) {
 	err = l.persist(ctx, func(ctx context.Context) error {
@@ -72,7 +99,7 @@ func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence
 
 // persist repeats a write until it succeeds, the lane is fenced, or the context ends.
 func (l *Lane) persist(ctx context.Context, write func(context.Context) error) error {
-	pause := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 250 * time.Millisecond}
+	pause := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for tries := 0; ; tries++ {
 		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(1+min(tries, 14)))
 		err := write(attempt)

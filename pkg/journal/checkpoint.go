@@ -17,27 +17,51 @@ import (
 // A large state waits for twice its own size, so that checkpoints cost a constant share of the work.
 const checkpointBytes = 8 << 20
 
-func (l *Lane) checkpointName() string { return "checkpoint." + l.name }
+// Load gives the lane's checkpoint, or else its base. A checkpoint that cannot be read only makes the replay longer.
+func (s subject) Load(ctx context.Context) (*pb.Checkpoint, error) {
+	j := s.journal
+	if err := j.checkWhole(ctx); err != nil {
+		return nil, err
+	}
+	horizon, _, err := j.horizon(ctx)
+	if err != nil {
+		return nil, err
+	}
+	base := horizon.GetBases()[s.name]
+	switch checkpoint, err := j.checkpoint(ctx, s.name); {
+	case err == nil && checkpoint.GetSequence() >= base.GetSequence():
+		return checkpoint, nil
+	case err != nil && !errors.Is(err, jetstream.ErrObjectNotFound):
+		j.log.Warn("replaying from the start: the checkpoint is unusable", "lane", s.name, "error", err)
+	}
+	return withState(base, j.fetcher(ctx))
+}
 
-// restore loads the lane's checkpoint. One that cannot be read only makes the replay longer.
-func (l *Lane) restore(ctx context.Context) error {
-	data, err := l.journal.objects.GetBytes(ctx, l.checkpointName())
-	checkpoint := new(pb.Checkpoint)
+func (s subject) Save(ctx context.Context, checkpoint *pb.Checkpoint) error {
+	data, err := proto.Marshal(checkpoint)
 	if err == nil {
-		err = proto.Unmarshal(data, checkpoint)
+		_, err = s.journal.objects.PutBytes(ctx, checkpointPrefix+s.name, data)
 	}
-	if err != nil || checkpoint.GetFormat() != Format {
-		if !errors.Is(err, jetstream.ErrObjectNotFound) {
-			l.journal.log.Warn("replaying from the start: the checkpoint is unusable", "lane", l.name, "error", err)
-		}
-		return nil
+	return err
+}
+
+func (j *Journal) checkpoint(ctx context.Context, lane string) (*pb.Checkpoint, error) {
+	data, err := j.fetcher(ctx)(checkpointPrefix + lane)
+	if err != nil {
+		return nil, err
 	}
-	if err := l.machine.Restore(checkpoint.GetState()); err != nil {
-		return fmt.Errorf("checkpoint at commit %d: %w", checkpoint.GetSequence(), err)
+	return decodeCheckpoint(data)
+}
+
+func decodeCheckpoint(data []byte) (*pb.Checkpoint, error) {
+	checkpoint := new(pb.Checkpoint)
+	if err := proto.Unmarshal(data, checkpoint); err != nil {
+		return nil, err
 	}
-	l.head = head{checkpoint.GetSequence(), checkpoint.GetEpoch(), checkpoint.GetHash()}
-	l.now, l.checkpointSize = checkpoint.GetTime().AsTime(), len(data)
-	return nil
+	if checkpoint.GetFormat() != Format {
+		return nil, fmt.Errorf("it has format %d", checkpoint.GetFormat())
+	}
+	return checkpoint, nil
 }
 
 // snapshot captures the machine. The caller holds the lock, and saves the result only once every event in it is committed.
@@ -58,11 +82,7 @@ func (l *Lane) save(ctx context.Context, checkpoint *pb.Checkpoint) {
 	l.saving.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		data, err := proto.Marshal(checkpoint)
-		if err == nil {
-			_, err = l.journal.objects.PutBytes(ctx, l.checkpointName(), data)
-		}
-		if err != nil {
+		if err := l.appender.Save(ctx, checkpoint); err != nil {
 			l.journal.log.Warn("no checkpoint", "lane", l.name, "error", err)
 		}
 	})

@@ -11,8 +11,6 @@ package journal
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,7 +20,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
@@ -49,6 +46,9 @@ type Family string
 // Lane names the family's nth lane.
 func (f Family) Lane(n int) string { return string(f) + strconv.Itoa(n) }
 
+// Has reports whether a lane is of the family.
+func (f Family) Has(lane string) bool { return strings.HasPrefix(lane, string(f)) }
+
 // Journal is a connection to the stream.
 type Journal struct {
 	js      jetstream.JetStream
@@ -67,7 +67,7 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger) (*Journal, err
 	stream, err := js.Stream(ctx, Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: Stream, Subjects: []string{everyLane}, Storage: jetstream.FileStorage, DenyDelete: true, DenyPurge: true,
+			Name: Stream, Subjects: []string{everyLane}, Storage: jetstream.FileStorage, DenyDelete: true,
 		})
 	}
 	if err != nil {
@@ -98,20 +98,13 @@ func (j *Journal) Last(ctx context.Context) (uint64, error) {
 
 // Lanes counts a family's lanes: as many as are wanted, or more if more have been used.
 func (j *Journal) Lanes(ctx context.Context, family Family, wanted int) (int, error) {
-	stream, err := j.js.Stream(ctx, Stream)
-	if err != nil {
-		return 0, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(string(family)+"*"))
-	if err != nil {
-		return 0, err
-	}
-	for subject := range info.State.Subjects {
+	lanes, err := j.lanes(ctx)
+	for _, subject := range lanes {
 		if n, err := strconv.Atoi(strings.TrimPrefix(subject, string(family))); err == nil {
 			wanted = max(wanted, n+1)
 		}
 	}
-	return wanted, nil
+	return wanted, err
 }
 
 // Read returns the events of one commit.
@@ -128,7 +121,14 @@ func (j *Journal) Read(ctx context.Context, sequence uint64) ([]*pb.Event, error
 // fails or the context ends. It is a consumer of its own, and delays no writer.
 // A commit may have no events.
 func (j *Journal) Follow(ctx context.Context, after uint64, fold func(sequence uint64, events []*pb.Event) error) error {
-	return j.consume(ctx, everyLane, after, func(sequence uint64, data []byte) error {
+	horizon, _, err := j.horizon(ctx)
+	if err != nil {
+		return err
+	}
+	return j.consume(ctx, everyLane, after, func(lane string, sequence uint64, data []byte) error {
+		if behind(horizon, lane, sequence) {
+			return fold(sequence, nil)
+		}
 		commit, err := j.decode(ctx, data)
 		if err != nil {
 			return fmt.Errorf("commit %d: %w", sequence, err)
@@ -137,7 +137,33 @@ func (j *Journal) Follow(ctx context.Context, after uint64, fold func(sequence u
 	})
 }
 
-func (j *Journal) consume(ctx context.Context, subject string, after uint64, each func(sequence uint64, data []byte) error) error {
+// visitor takes one message of the stream.
+type visitor = func(lane string, sequence uint64, data []byte) error
+
+// errReached ends a scan that has come as far as it was to go.
+var errReached = errors.New("reached the end")
+
+// scan visits a subject's messages past a sequence, up to and with last. The subject must have a message at or past last.
+func (j *Journal) scan(ctx context.Context, subject string, after, last uint64, each visitor) error {
+	if after >= last {
+		return nil
+	}
+	err := j.consume(ctx, subject, after, func(lane string, sequence uint64, data []byte) (err error) {
+		if sequence <= last {
+			err = each(lane, sequence, data)
+		}
+		if err == nil && sequence >= last {
+			return errReached
+		}
+		return err
+	})
+	if errors.Is(err, errReached) {
+		return nil
+	}
+	return err
+}
+
+func (j *Journal) consume(ctx context.Context, subject string, after uint64, each visitor) error {
 	consumer, err := j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
 		FilterSubjects: []string{subject}, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
 		InactiveThreshold: 30 * time.Second,
@@ -162,36 +188,8 @@ func (j *Journal) consume(ctx context.Context, subject string, after uint64, eac
 		if err != nil {
 			return err
 		}
-		if err := each(meta.Sequence.Stream, msg.Data()); err != nil {
+		if err := each(msg.Subject(), meta.Sequence.Stream, msg.Data()); err != nil {
 			return err
 		}
 	}
-}
-
-func (j *Journal) decode(ctx context.Context, data []byte) (*pb.Commit, error) {
-	commit := new(pb.Commit)
-	if err := proto.Unmarshal(data, commit); err != nil {
-		return nil, fmt.Errorf("not a commit: %w", err)
-	}
-	if commit.GetFormat() > Format {
-		return nil, fmt.Errorf("it has format %d, and this program reads up to %d: upgrade Stipend", commit.GetFormat(), Format)
-	}
-	if name := commit.GetObject(); name != "" {
-		body, err := j.objects.GetBytes(ctx, name)
-		if err != nil {
-			return nil, fmt.Errorf("read object %s: %w", name, err)
-		}
-		if objectName(body) != name {
-			return nil, fmt.Errorf("object %s has been altered", name)
-		}
-		if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(body, commit); err != nil {
-			return nil, fmt.Errorf("object %s: %w", name, err)
-		}
-	}
-	return commit, nil
-}
-
-func objectName(body []byte) string {
-	sum := sha256.Sum256(body)
-	return hex.EncodeToString(sum[:])
 }

@@ -36,6 +36,7 @@ type Lane struct {
 	journal  *Journal
 	name     string
 	appender appender
+	clock    func() time.Time
 	stalled  atomic.Bool
 
 	mu      sync.Mutex // guards the machine and the fields down to err
@@ -68,7 +69,7 @@ type Ticket struct {
 }
 
 func newLane(j *Journal, name string, machine Machine) *Lane {
-	return &Lane{journal: j, name: name, appender: subject{j, name}, machine: machine, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	return &Lane{journal: j, name: name, appender: subject{j, name}, clock: time.Now, machine: machine, wake: make(chan struct{}, 1), done: make(chan struct{})}
 }
 
 func (l *Lane) start() {
@@ -90,7 +91,7 @@ func (l *Lane) Update(fn func(*Tx) error) (*Ticket, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
-	if now := time.Now().Round(0); now.After(l.now) {
+	if now := l.clock().Round(0); now.After(l.now) {
 		l.now = now
 	}
 	l.tx = Tx{Now: l.now, lane: l}

@@ -176,7 +176,7 @@ func TestACheckpointSparesTheReplay(t *testing.T) {
 		t.Errorf("replayed %d events", machine.applied)
 	}
 
-	must(j.objects.PutBytes(t.Context(), lane.checkpointName(), []byte("not a checkpoint")))
+	must(j.objects.PutBytes(t.Context(), checkpointPrefix+Control, []byte("not a checkpoint")))
 	_, machine = own(t, j)
 	wantItems(t, machine, "before", "after")
 }

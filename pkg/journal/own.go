@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -43,67 +42,40 @@ func (j *Journal) Own(ctx context.Context, name string, machine Machine) (*Lane,
 }
 
 func (l *Lane) takeOver(ctx context.Context) error {
-	if err := l.restore(ctx); err != nil {
-		return err
-	}
-
-	// The marker is unconditional, so that a busy incumbent cannot starve us: its next commit fails.
-	marker, err := proto.Marshal(&pb.Commit{Format: Format, Marker: true})
+	start, err := l.appender.Load(ctx)
 	if err != nil {
 		return err
 	}
+	// The marker is unconditional, so that a busy incumbent cannot starve us: its next commit fails.
 	var end uint64
-	if err := l.persist(ctx, func(ctx context.Context) error {
-		ack, err := l.journal.js.Publish(ctx, l.name, marker)
-		if err == nil {
-			end = ack.Sequence
-		}
+	if err := l.persist(ctx, func(ctx context.Context) (err error) {
+		end, err = l.appender.Mark(ctx)
 		return err
 	}); err != nil {
 		return err
 	}
-	if err := l.replay(ctx, end); err != nil {
+	if err := l.replay(ctx, start, end); err != nil {
 		return err
 	}
-
 	// Reads can be stale. Only this commit proves that the replay saw the tail.
-	l.head.sequence = end
-	l.head.epoch++
 	return l.commit(ctx, &pb.Commit{Nonce: []byte(rand.Text())}, nil)
 }
 
-func (l *Lane) replay(ctx context.Context, end uint64) error {
-	if l.head.sequence >= end {
-		return fmt.Errorf("%w: a checkpoint is at commit %d, and the stream ends at %d; restore the data from a backup", ErrBrokenChain, l.head.sequence, end)
+// replay folds a checkpoint, which may be nil, and the commits up to end. It leaves the lane ready to claim the next epoch there.
+func (l *Lane) replay(ctx context.Context, start *pb.Checkpoint, end uint64) error {
+	c, err := newChain(l.machine, start)
+	if err != nil {
+		return err
 	}
-	reached := errors.New("reached the marker")
-	err := l.journal.consume(ctx, l.name, l.head.sequence, func(sequence uint64, data []byte) error {
-		if sequence >= end {
-			return reached
-		}
-		commit, err := l.journal.decode(ctx, data)
-		switch {
-		case err != nil:
-			return fmt.Errorf("commit %d: %w", sequence, err)
-		case commit.GetMarker():
-			return nil
-		case !bytes.Equal(commit.GetPrevious(), l.head.hash) || commit.GetEpoch() < l.head.epoch:
-			return fmt.Errorf("%w between commits %d and %d; nothing can be spent here until the data is restored from a backup", ErrBrokenChain, l.head.sequence, sequence)
-		}
-		for _, event := range commit.GetEvents() {
-			if err := l.machine.Apply(event); err != nil {
-				return fmt.Errorf("commit %d: %w", sequence, err)
-			}
-			l.now = event.GetTime().AsTime()
-		}
-		hash := sha256.Sum256(data)
-		l.head = head{sequence, commit.GetEpoch(), hash[:]}
+	if c.sequence > end {
+		return fmt.Errorf("%w: a checkpoint is at commit %d, and the stream ends at %d; restore the data from a backup", ErrBrokenChain, c.sequence, end)
+	}
+	err = l.appender.Scan(ctx, c.sequence, end, func(_ string, sequence uint64, data []byte) error {
 		l.sinceCheckpoint += len(data)
-		return nil
+		_, err := c.take(sequence, data, l.journal.fetcher(ctx))
+		return err
 	})
-	if errors.Is(err, reached) {
-		return nil
-	}
+	l.head, l.now, l.checkpointSize = head{end, c.epoch + 1, c.hash}, c.now, len(start.GetState())
 	return err
 }
 

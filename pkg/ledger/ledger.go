@@ -72,6 +72,12 @@ func (s *State) Restore(snapshot []byte) error {
 	return proto.UnmarshalOptions{Merge: true}.Unmarshal(snapshot, s.data)
 }
 
+// Matches reports whether a snapshot is of this same state.
+func (s *State) Matches(snapshot []byte) bool {
+	other := New()
+	return other.Restore(snapshot) == nil && proto.Equal(s.data, other.data)
+}
+
 // View shows the state, which the caller must not change or keep.
 func (s *State) View() *pb.LedgerState { return s.data }
 

@@ -52,6 +52,7 @@ type Changes struct {
 	// The position is stored only after it, so what it sends arrives at least once.
 	Send func(context.Context) error
 	// Write runs outside the lock, in the transaction that stores the position.
+	// After a full disk it runs again, so it changes nothing but the store.
 	Write func(*sql.Tx) error
 	// Stored, if set, runs under the lock once that has committed.
 	Stored func()
@@ -73,9 +74,16 @@ type Projection struct {
 	unsaved  int
 	advanced chan struct{} // nil while nobody waits
 
-	flushing sync.Mutex // guards broken, and changes of saved
+	flushing sync.Mutex // guards broken and unstored, and changes of saved
 	saved    atomic.Uint64
 	broken   error
+	unstored *drained
+}
+
+// drained is changes that the folder has handed over, up to a position.
+type drained struct {
+	Changes
+	position uint64
 }
 
 // Open opens or creates the store at path. Its schema is its version.
@@ -84,7 +92,14 @@ func Open(ctx context.Context, j *journal.Journal, path, schema string, folder F
 	if err != nil {
 		return nil, err
 	}
+	whole, err := j.WholeFrom(ctx)
+	if err != nil {
+		return nil, err
+	}
 	db, position, err := openStore(ctx, path, j.ID(), schema, last)
+	if err == nil && position > 0 && position+1 < whole {
+		err = errors.Join(errors.New("retention has removed commits that it has not seen"), db.Close())
+	}
 	if err != nil {
 		log.Warn("rebuilding a query store", "path", path, "because", err)
 		if err = removeStore(path); err == nil {
@@ -114,7 +129,7 @@ func (p *Projection) Run(ctx context.Context) error {
 			case <-running.Done():
 				return nil
 			case <-tick:
-				if err := p.flush(running); err != nil {
+				if err := p.flush(running); err != nil && !errors.Is(err, errNoRoom) {
 					return err
 				}
 			}
@@ -122,7 +137,7 @@ func (p *Projection) Run(ctx context.Context) error {
 	})
 	// One that has failed goes on reporting its lag, which is how it is noticed.
 	if err = group.Wait(); ctx.Err() != nil {
-		if err = p.flush(ctx); errors.Is(err, ctx.Err()) { // what was not sent is sent after the next start
+		if err = p.flush(ctx); errors.Is(err, ctx.Err()) || errors.Is(err, errNoRoom) { // what was not sent is sent after the next start
 			err = nil
 		}
 		err = errors.Join(err, stopReporting())
@@ -137,11 +152,11 @@ func (p *Projection) follow(ctx context.Context) error {
 		_ = p.journal.Follow(ctx, p.Position(), func(sequence uint64, events []*pb.Event) error {
 			var full bool
 			if full, foldErr = p.fold(sequence, events); full && foldErr == nil {
-				foldErr = p.flush(ctx)
+				foldErr = p.flushWhenRoom(ctx)
 			}
 			return foldErr
 		})
-		if foldErr != nil {
+		if foldErr != nil && !errors.Is(foldErr, errNoRoom) {
 			return foldErr
 		}
 		select {
@@ -213,11 +228,14 @@ func (p *Projection) Flush(ctx context.Context) error {
 func (p *Projection) flush(ctx context.Context) error {
 	p.flushing.Lock()
 	defer p.flushing.Unlock()
+	if err := p.storeDrained(ctx); err != nil {
+		return err
+	}
 	p.Lock()
 	position := p.position
-	if position == p.saved.Load() || p.broken != nil {
+	if position == p.saved.Load() {
 		p.Unlock()
-		return p.broken
+		return nil
 	}
 	changes, err := p.folder.Drain()
 	p.unsaved = 0
@@ -225,17 +243,27 @@ func (p *Projection) flush(ctx context.Context) error {
 	if err == nil && changes.Send != nil {
 		err = changes.Send(ctx)
 	}
-	if err == nil {
-		err = store(context.WithoutCancel(ctx), p.DB, position, changes.Write)
+	p.broken, p.unstored = err, &drained{changes, position}
+	return p.storeDrained(ctx)
+}
+
+// storeDrained writes the changes that wait, if any. On a full disk they wait on.
+func (p *Projection) storeDrained(ctx context.Context) error {
+	d := p.unstored
+	if p.broken != nil || d == nil {
+		return p.broken
 	}
-	if p.broken = err; err != nil {
+	if err := store(context.WithoutCancel(ctx), p.DB, d.position, d.Write); noRoom(err) {
+		return errors.Join(errNoRoom, err)
+	} else if p.broken = err; err != nil {
 		return err
 	}
-	p.saved.Store(position)
-	if changes.Stored != nil {
+	p.unstored = nil
+	p.saved.Store(d.position)
+	if d.Stored != nil {
 		p.Lock()
 		defer p.Unlock()
-		changes.Stored()
+		d.Stored()
 	}
 	return nil
 }

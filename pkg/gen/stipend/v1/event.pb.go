@@ -69,6 +69,7 @@ type Event struct {
 	//	*Event_KeyCreated
 	//	*Event_KeyRevoked
 	//	*Event_TenantAssigned
+	//	*Event_Trimmed
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -456,6 +457,15 @@ func (x *Event) GetTenantAssigned() *TenantAssigned {
 	return nil
 }
 
+func (x *Event) GetTrimmed() *Trimmed {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Trimmed); ok {
+			return x.Trimmed
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -609,6 +619,11 @@ type Event_TenantAssigned struct {
 	TenantAssigned *TenantAssigned `protobuf:"bytes,62,opt,name=tenant_assigned,json=tenantAssigned,proto3,oneof"`
 }
 
+type Event_Trimmed struct {
+	// Retention, on no lane.
+	Trimmed *Trimmed `protobuf:"bytes,120,opt,name=trimmed,proto3,oneof"`
+}
+
 func (*Event_RunOpened) isEvent_Kind() {}
 
 func (*Event_Allocated) isEvent_Kind() {}
@@ -680,6 +695,8 @@ func (*Event_KeyCreated) isEvent_Kind() {}
 func (*Event_KeyRevoked) isEvent_Kind() {}
 
 func (*Event_TenantAssigned) isEvent_Kind() {}
+
+func (*Event_Trimmed) isEvent_Kind() {}
 
 // RunOpened opens a run's account. It is every run's first event.
 type RunOpened struct {
@@ -1984,6 +2001,61 @@ func (x *RunEnded) GetAnswerNodes() []string {
 	return nil
 }
 
+// Trimmed says that the ledger and run lanes lose their commits before a sequence.
+// A projection forgets the runs that opened there, and the charges that were made there.
+type Trimmed struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Before uint64                 `protobuf:"varint,1,opt,name=before,proto3" json:"before,omitempty"`
+	// Every event that goes is older than this.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trimmed) Reset() {
+	*x = Trimmed{}
+	mi := &file_stipend_v1_event_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trimmed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trimmed) ProtoMessage() {}
+
+func (x *Trimmed) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_event_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trimmed.ProtoReflect.Descriptor instead.
+func (*Trimmed) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_event_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Trimmed) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
+func (x *Trimmed) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
 type KeyCreated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1995,7 +2067,7 @@ type KeyCreated struct {
 
 func (x *KeyCreated) Reset() {
 	*x = KeyCreated{}
-	mi := &file_stipend_v1_event_proto_msgTypes[18]
+	mi := &file_stipend_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2079,7 @@ func (x *KeyCreated) String() string {
 func (*KeyCreated) ProtoMessage() {}
 
 func (x *KeyCreated) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_event_proto_msgTypes[18]
+	mi := &file_stipend_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2092,7 @@ func (x *KeyCreated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyCreated.ProtoReflect.Descriptor instead.
 func (*KeyCreated) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_stipend_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KeyCreated) GetKey() *Key {
@@ -2047,7 +2119,7 @@ type KeyRevoked struct {
 
 func (x *KeyRevoked) Reset() {
 	*x = KeyRevoked{}
-	mi := &file_stipend_v1_event_proto_msgTypes[19]
+	mi := &file_stipend_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2131,7 @@ func (x *KeyRevoked) String() string {
 func (*KeyRevoked) ProtoMessage() {}
 
 func (x *KeyRevoked) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_event_proto_msgTypes[19]
+	mi := &file_stipend_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2144,7 @@ func (x *KeyRevoked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyRevoked.ProtoReflect.Descriptor instead.
 func (*KeyRevoked) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_stipend_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KeyRevoked) GetKeyId() string {
@@ -2099,7 +2171,7 @@ type TenantAssigned struct {
 
 func (x *TenantAssigned) Reset() {
 	*x = TenantAssigned{}
-	mi := &file_stipend_v1_event_proto_msgTypes[20]
+	mi := &file_stipend_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2183,7 @@ func (x *TenantAssigned) String() string {
 func (*TenantAssigned) ProtoMessage() {}
 
 func (x *TenantAssigned) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_event_proto_msgTypes[20]
+	mi := &file_stipend_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2196,7 @@ func (x *TenantAssigned) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenantAssigned.ProtoReflect.Descriptor instead.
 func (*TenantAssigned) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_stipend_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TenantAssigned) GetLane() int32 {
@@ -2145,7 +2217,7 @@ type WindowsOpened_Window struct {
 
 func (x *WindowsOpened_Window) Reset() {
 	*x = WindowsOpened_Window{}
-	mi := &file_stipend_v1_event_proto_msgTypes[21]
+	mi := &file_stipend_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2229,7 @@ func (x *WindowsOpened_Window) String() string {
 func (*WindowsOpened_Window) ProtoMessage() {}
 
 func (x *WindowsOpened_Window) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_event_proto_msgTypes[21]
+	mi := &file_stipend_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2199,7 +2271,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xcd\x11\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xfe\x11\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -2252,7 +2324,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"keyCreated\x129\n" +
 	"\vkey_revoked\x18= \x01(\v2\x16.stipend.v1.KeyRevokedH\x00R\n" +
 	"keyRevoked\x12E\n" +
-	"\x0ftenant_assigned\x18> \x01(\v2\x1a.stipend.v1.TenantAssignedH\x00R\x0etenantAssignedB\x06\n" +
+	"\x0ftenant_assigned\x18> \x01(\v2\x1a.stipend.v1.TenantAssignedH\x00R\x0etenantAssigned\x12/\n" +
+	"\atrimmed\x18x \x01(\v2\x13.stipend.v1.TrimmedH\x00R\atrimmedB\x06\n" +
 	"\x04kind\"\x83\x05\n" +
 	"\tRunOpened\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
@@ -2362,7 +2435,10 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\bRunEnded\x12*\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x14.stipend.v1.RunStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12!\n" +
-	"\fanswer_nodes\x18\x03 \x03(\tR\vanswerNodes\"G\n" +
+	"\fanswer_nodes\x18\x03 \x03(\tR\vanswerNodes\"S\n" +
+	"\aTrimmed\x12\x16\n" +
+	"\x06before\x18\x01 \x01(\x04R\x06before\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"G\n" +
 	"\n" +
 	"KeyCreated\x12!\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.stipend.v1.KeyR\x03key\x12\x16\n" +
@@ -2390,7 +2466,7 @@ func file_stipend_v1_event_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_event_proto_rawDescData
 }
 
-var file_stipend_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_stipend_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_stipend_v1_event_proto_goTypes = []any{
 	(*Event)(nil),                 // 0: stipend.v1.Event
 	(*RunOpened)(nil),             // 1: stipend.v1.RunOpened
@@ -2410,50 +2486,51 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*NodeEnded)(nil),             // 15: stipend.v1.NodeEnded
 	(*RunStopping)(nil),           // 16: stipend.v1.RunStopping
 	(*RunEnded)(nil),              // 17: stipend.v1.RunEnded
-	(*KeyCreated)(nil),            // 18: stipend.v1.KeyCreated
-	(*KeyRevoked)(nil),            // 19: stipend.v1.KeyRevoked
-	(*TenantAssigned)(nil),        // 20: stipend.v1.TenantAssigned
-	(*WindowsOpened_Window)(nil),  // 21: stipend.v1.WindowsOpened.Window
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*Allocation)(nil),            // 23: stipend.v1.Allocation
-	(*Hold)(nil),                  // 24: stipend.v1.Hold
-	(*Refusal)(nil),               // 25: stipend.v1.Refusal
-	(*ToppedUp)(nil),              // 26: stipend.v1.ToppedUp
-	(*ToolCalled)(nil),            // 27: stipend.v1.ToolCalled
-	(*ToolStarted)(nil),           // 28: stipend.v1.ToolStarted
-	(*ToolEnded)(nil),             // 29: stipend.v1.ToolEnded
-	(*ResourceCreated)(nil),       // 30: stipend.v1.ResourceCreated
-	(*Approval)(nil),              // 31: stipend.v1.Approval
-	(*ApprovalResolved)(nil),      // 32: stipend.v1.ApprovalResolved
-	(*Pause)(nil),                 // 33: stipend.v1.Pause
-	(*RunWaiting)(nil),            // 34: stipend.v1.RunWaiting
-	(*RunResumed)(nil),            // 35: stipend.v1.RunResumed
-	(*SubRun)(nil),                // 36: stipend.v1.SubRun
-	(*Surface)(nil),               // 37: stipend.v1.Surface
-	(RunKind)(0),                  // 38: stipend.v1.RunKind
-	(*Limits)(nil),                // 39: stipend.v1.Limits
-	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
-	(*Origin)(nil),                // 41: stipend.v1.Origin
-	(*Charge)(nil),                // 42: stipend.v1.Charge
-	(*Result)(nil),                // 43: stipend.v1.Result
-	(RunState)(0),                 // 44: stipend.v1.RunState
-	(*Caps)(nil),                  // 45: stipend.v1.Caps
-	(Period)(0),                   // 46: stipend.v1.Period
-	(*NodeSpec)(nil),              // 47: stipend.v1.NodeSpec
-	(Planner)(0),                  // 48: stipend.v1.Planner
-	(*Action)(nil),                // 49: stipend.v1.Action
-	(*Task)(nil),                  // 50: stipend.v1.Task
-	(*GraphPatch)(nil),            // 51: stipend.v1.GraphPatch
-	(NodeState)(0),                // 52: stipend.v1.NodeState
-	(*CascadeStep)(nil),           // 53: stipend.v1.CascadeStep
-	(*Key)(nil),                   // 54: stipend.v1.Key
+	(*Trimmed)(nil),               // 18: stipend.v1.Trimmed
+	(*KeyCreated)(nil),            // 19: stipend.v1.KeyCreated
+	(*KeyRevoked)(nil),            // 20: stipend.v1.KeyRevoked
+	(*TenantAssigned)(nil),        // 21: stipend.v1.TenantAssigned
+	(*WindowsOpened_Window)(nil),  // 22: stipend.v1.WindowsOpened.Window
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Allocation)(nil),            // 24: stipend.v1.Allocation
+	(*Hold)(nil),                  // 25: stipend.v1.Hold
+	(*Refusal)(nil),               // 26: stipend.v1.Refusal
+	(*ToppedUp)(nil),              // 27: stipend.v1.ToppedUp
+	(*ToolCalled)(nil),            // 28: stipend.v1.ToolCalled
+	(*ToolStarted)(nil),           // 29: stipend.v1.ToolStarted
+	(*ToolEnded)(nil),             // 30: stipend.v1.ToolEnded
+	(*ResourceCreated)(nil),       // 31: stipend.v1.ResourceCreated
+	(*Approval)(nil),              // 32: stipend.v1.Approval
+	(*ApprovalResolved)(nil),      // 33: stipend.v1.ApprovalResolved
+	(*Pause)(nil),                 // 34: stipend.v1.Pause
+	(*RunWaiting)(nil),            // 35: stipend.v1.RunWaiting
+	(*RunResumed)(nil),            // 36: stipend.v1.RunResumed
+	(*SubRun)(nil),                // 37: stipend.v1.SubRun
+	(*Surface)(nil),               // 38: stipend.v1.Surface
+	(RunKind)(0),                  // 39: stipend.v1.RunKind
+	(*Limits)(nil),                // 40: stipend.v1.Limits
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
+	(*Origin)(nil),                // 42: stipend.v1.Origin
+	(*Charge)(nil),                // 43: stipend.v1.Charge
+	(*Result)(nil),                // 44: stipend.v1.Result
+	(RunState)(0),                 // 45: stipend.v1.RunState
+	(*Caps)(nil),                  // 46: stipend.v1.Caps
+	(Period)(0),                   // 47: stipend.v1.Period
+	(*NodeSpec)(nil),              // 48: stipend.v1.NodeSpec
+	(Planner)(0),                  // 49: stipend.v1.Planner
+	(*Action)(nil),                // 50: stipend.v1.Action
+	(*Task)(nil),                  // 51: stipend.v1.Task
+	(*GraphPatch)(nil),            // 52: stipend.v1.GraphPatch
+	(NodeState)(0),                // 53: stipend.v1.NodeState
+	(*CascadeStep)(nil),           // 54: stipend.v1.CascadeStep
+	(*Key)(nil),                   // 55: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
-	22, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
+	23, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: stipend.v1.Event.run_opened:type_name -> stipend.v1.RunOpened
-	23, // 2: stipend.v1.Event.allocated:type_name -> stipend.v1.Allocation
-	24, // 3: stipend.v1.Event.held:type_name -> stipend.v1.Hold
-	25, // 4: stipend.v1.Event.declined:type_name -> stipend.v1.Refusal
+	24, // 2: stipend.v1.Event.allocated:type_name -> stipend.v1.Allocation
+	25, // 3: stipend.v1.Event.held:type_name -> stipend.v1.Hold
+	26, // 4: stipend.v1.Event.declined:type_name -> stipend.v1.Refusal
 	2,  // 5: stipend.v1.Event.charged:type_name -> stipend.v1.Charged
 	3,  // 6: stipend.v1.Event.released:type_name -> stipend.v1.Released
 	4,  // 7: stipend.v1.Event.run_sealed:type_name -> stipend.v1.RunSealed
@@ -2463,7 +2540,7 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	8,  // 11: stipend.v1.Event.model_resumed:type_name -> stipend.v1.ModelResumed
 	9,  // 12: stipend.v1.Event.threshold_crossed:type_name -> stipend.v1.ThresholdCrossed
 	10, // 13: stipend.v1.Event.run_key_changed:type_name -> stipend.v1.RunKeyChanged
-	26, // 14: stipend.v1.Event.topped_up:type_name -> stipend.v1.ToppedUp
+	27, // 14: stipend.v1.Event.topped_up:type_name -> stipend.v1.ToppedUp
 	11, // 15: stipend.v1.Event.run_started:type_name -> stipend.v1.RunStarted
 	14, // 16: stipend.v1.Event.node_started:type_name -> stipend.v1.NodeStarted
 	15, // 17: stipend.v1.Event.node_ended:type_name -> stipend.v1.NodeEnded
@@ -2471,53 +2548,55 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	12, // 19: stipend.v1.Event.patched:type_name -> stipend.v1.Patched
 	13, // 20: stipend.v1.Event.patch_rejected:type_name -> stipend.v1.PatchRejected
 	16, // 21: stipend.v1.Event.run_stopping:type_name -> stipend.v1.RunStopping
-	27, // 22: stipend.v1.Event.tool_called:type_name -> stipend.v1.ToolCalled
-	28, // 23: stipend.v1.Event.tool_started:type_name -> stipend.v1.ToolStarted
-	29, // 24: stipend.v1.Event.tool_ended:type_name -> stipend.v1.ToolEnded
-	30, // 25: stipend.v1.Event.resource_created:type_name -> stipend.v1.ResourceCreated
-	31, // 26: stipend.v1.Event.approval_requested:type_name -> stipend.v1.Approval
-	32, // 27: stipend.v1.Event.approval_resolved:type_name -> stipend.v1.ApprovalResolved
-	33, // 28: stipend.v1.Event.run_paused:type_name -> stipend.v1.Pause
-	34, // 29: stipend.v1.Event.run_waiting:type_name -> stipend.v1.RunWaiting
-	35, // 30: stipend.v1.Event.run_resumed:type_name -> stipend.v1.RunResumed
-	36, // 31: stipend.v1.Event.sub_run_started:type_name -> stipend.v1.SubRun
-	36, // 32: stipend.v1.Event.sub_run_ended:type_name -> stipend.v1.SubRun
-	37, // 33: stipend.v1.Event.surface_made:type_name -> stipend.v1.Surface
-	18, // 34: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
-	19, // 35: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
-	20, // 36: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
-	38, // 37: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
-	39, // 38: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
-	22, // 39: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
-	40, // 40: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
-	41, // 41: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
-	42, // 42: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
-	43, // 43: stipend.v1.Charged.result:type_name -> stipend.v1.Result
-	44, // 44: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
-	21, // 45: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
-	45, // 46: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
-	46, // 47: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
-	47, // 48: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
-	48, // 49: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
-	41, // 50: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
-	41, // 51: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
-	49, // 52: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
-	50, // 53: stipend.v1.RunStarted.task:type_name -> stipend.v1.Task
-	51, // 54: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
-	48, // 55: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
-	52, // 56: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	53, // 57: stipend.v1.NodeEnded.steps:type_name -> stipend.v1.CascadeStep
-	44, // 58: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	44, // 59: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	54, // 60: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	46, // 61: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	22, // 62: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	22, // 63: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	28, // 22: stipend.v1.Event.tool_called:type_name -> stipend.v1.ToolCalled
+	29, // 23: stipend.v1.Event.tool_started:type_name -> stipend.v1.ToolStarted
+	30, // 24: stipend.v1.Event.tool_ended:type_name -> stipend.v1.ToolEnded
+	31, // 25: stipend.v1.Event.resource_created:type_name -> stipend.v1.ResourceCreated
+	32, // 26: stipend.v1.Event.approval_requested:type_name -> stipend.v1.Approval
+	33, // 27: stipend.v1.Event.approval_resolved:type_name -> stipend.v1.ApprovalResolved
+	34, // 28: stipend.v1.Event.run_paused:type_name -> stipend.v1.Pause
+	35, // 29: stipend.v1.Event.run_waiting:type_name -> stipend.v1.RunWaiting
+	36, // 30: stipend.v1.Event.run_resumed:type_name -> stipend.v1.RunResumed
+	37, // 31: stipend.v1.Event.sub_run_started:type_name -> stipend.v1.SubRun
+	37, // 32: stipend.v1.Event.sub_run_ended:type_name -> stipend.v1.SubRun
+	38, // 33: stipend.v1.Event.surface_made:type_name -> stipend.v1.Surface
+	19, // 34: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
+	20, // 35: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
+	21, // 36: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
+	18, // 37: stipend.v1.Event.trimmed:type_name -> stipend.v1.Trimmed
+	39, // 38: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
+	40, // 39: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
+	23, // 40: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
+	41, // 41: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
+	42, // 42: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
+	43, // 43: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
+	44, // 44: stipend.v1.Charged.result:type_name -> stipend.v1.Result
+	45, // 45: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
+	22, // 46: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
+	46, // 47: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
+	47, // 48: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
+	48, // 49: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
+	49, // 50: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
+	42, // 51: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
+	42, // 52: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
+	50, // 53: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
+	51, // 54: stipend.v1.RunStarted.task:type_name -> stipend.v1.Task
+	52, // 55: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
+	49, // 56: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
+	53, // 57: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
+	54, // 58: stipend.v1.NodeEnded.steps:type_name -> stipend.v1.CascadeStep
+	45, // 59: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	45, // 60: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	23, // 61: stipend.v1.Trimmed.until:type_name -> google.protobuf.Timestamp
+	55, // 62: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	47, // 63: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	23, // 64: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	23, // 65: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2570,6 +2649,7 @@ func file_stipend_v1_event_proto_init() {
 		(*Event_KeyCreated)(nil),
 		(*Event_KeyRevoked)(nil),
 		(*Event_TenantAssigned)(nil),
+		(*Event_Trimmed)(nil),
 	}
 	file_stipend_v1_event_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
@@ -2578,7 +2658,7 @@ func file_stipend_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_event_proto_rawDesc), len(file_stipend_v1_event_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,8 +34,10 @@ type Commit struct {
 	// SHA-256 of the lane's previous commit.
 	Previous []byte   `protobuf:"bytes,5,opt,name=previous,proto3" json:"previous,omitempty"`
 	Events   []*Event `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
-	// Names the object that holds an oversized commit's events, as a Commit. The name is their SHA-256.
-	Object        string `protobuf:"bytes,7,opt,name=object,proto3" json:"object,omitempty"`
+	// Names the object that holds an oversized commit's events, as a Commit. The name ends in their SHA-256.
+	Object string `protobuf:"bytes,7,opt,name=object,proto3" json:"object,omitempty"`
+	// Set on the subject journal.horizon, which is no lane and has no chain.
+	Horizon       *Horizon `protobuf:"bytes,8,opt,name=horizon,proto3" json:"horizon,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -119,22 +121,94 @@ func (x *Commit) GetObject() string {
 	return ""
 }
 
+func (x *Commit) GetHorizon() *Horizon {
+	if x != nil {
+		return x.Horizon
+	}
+	return nil
+}
+
+// Horizon is how far retention has come. Only the newest counts.
+type Horizon struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ledger and run lanes' commits before this sequence are gone, or about to go.
+	Before uint64 `protobuf:"varint,1,opt,name=before,proto3" json:"before,omitempty"`
+	// What each of those lanes starts from, by its name.
+	Bases         map[string]*Checkpoint `protobuf:"bytes,2,rep,name=bases,proto3" json:"bases,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Horizon) Reset() {
+	*x = Horizon{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Horizon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Horizon) ProtoMessage() {}
+
+func (x *Horizon) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Horizon.ProtoReflect.Descriptor instead.
+func (*Horizon) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Horizon) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
+func (x *Horizon) GetBases() map[string]*Checkpoint {
+	if x != nil {
+		return x.Bases
+	}
+	return nil
+}
+
+func (x *Horizon) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // Checkpoint is a lane's state as of one commit.
 type Checkpoint struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Format        uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
-	Sequence      uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Hash          []byte                 `protobuf:"bytes,4,opt,name=hash,proto3" json:"hash,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
-	State         []byte                 `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Format   uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Epoch    uint64                 `protobuf:"varint,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Hash     []byte                 `protobuf:"bytes,4,opt,name=hash,proto3" json:"hash,omitempty"`
+	Time     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	State    []byte                 `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
+	// In a horizon: the object that holds the state.
+	Object        string `protobuf:"bytes,7,opt,name=object,proto3" json:"object,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_stipend_v1_journal_proto_msgTypes[1]
+	mi := &file_stipend_v1_journal_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -146,7 +220,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_journal_proto_msgTypes[1]
+	mi := &file_stipend_v1_journal_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -159,7 +233,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{1}
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Checkpoint) GetFormat() uint32 {
@@ -204,12 +278,436 @@ func (x *Checkpoint) GetState() []byte {
 	return nil
 }
 
+func (x *Checkpoint) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+// Record is one piece of a copy of the journal. A backup file is such records, each after its length, in gzip.
+type Record struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Record_Head_
+	//	*Record_Entry_
+	//	*Record_Object_
+	//	*Record_End_
+	Kind          isRecord_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record) Reset() {
+	*x = Record{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record) ProtoMessage() {}
+
+func (x *Record) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record.ProtoReflect.Descriptor instead.
+func (*Record) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Record) GetKind() isRecord_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Record) GetHead() *Record_Head {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Head_); ok {
+			return x.Head
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetEntry() *Record_Entry {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Entry_); ok {
+			return x.Entry
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetObject() *Record_Object {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_Object_); ok {
+			return x.Object
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetEnd() *Record_End {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_End_); ok {
+			return x.End
+		}
+	}
+	return nil
+}
+
+type isRecord_Kind interface {
+	isRecord_Kind()
+}
+
+type Record_Head_ struct {
+	Head *Record_Head `protobuf:"bytes,1,opt,name=head,proto3,oneof"`
+}
+
+type Record_Entry_ struct {
+	Entry *Record_Entry `protobuf:"bytes,2,opt,name=entry,proto3,oneof"`
+}
+
+type Record_Object_ struct {
+	Object *Record_Object `protobuf:"bytes,3,opt,name=object,proto3,oneof"`
+}
+
+type Record_End_ struct {
+	End *Record_End `protobuf:"bytes,4,opt,name=end,proto3,oneof"`
+}
+
+func (*Record_Head_) isRecord_Kind() {}
+
+func (*Record_Entry_) isRecord_Kind() {}
+
+func (*Record_Object_) isRecord_Kind() {}
+
+func (*Record_End_) isRecord_Kind() {}
+
+type ExportRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportRequest) Reset() {
+	*x = ExportRequest{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportRequest) ProtoMessage() {}
+
+func (x *ExportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
+func (*ExportRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{4}
+}
+
+type ExportResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Records       []*Record              `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportResponse) Reset() {
+	*x = ExportResponse{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportResponse) ProtoMessage() {}
+
+func (x *ExportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
+func (*ExportResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ExportResponse) GetRecords() []*Record {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+// Head comes first.
+type Record_Head struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Format uint32                 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
+	// The copy has everything that was acknowledged before this time.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Horizon       *Horizon               `protobuf:"bytes,3,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record_Head) Reset() {
+	*x = Record_Head{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record_Head) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record_Head) ProtoMessage() {}
+
+func (x *Record_Head) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record_Head.ProtoReflect.Descriptor instead.
+func (*Record_Head) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Record_Head) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
+}
+
+func (x *Record_Head) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Record_Head) GetHorizon() *Horizon {
+	if x != nil {
+		return x.Horizon
+	}
+	return nil
+}
+
+// Entry is a message of the stream, byte for byte.
+type Record_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sequence      uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Lane          string                 `protobuf:"bytes,2,opt,name=lane,proto3" json:"lane,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record_Entry) Reset() {
+	*x = Record_Entry{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record_Entry) ProtoMessage() {}
+
+func (x *Record_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record_Entry.ProtoReflect.Descriptor instead.
+func (*Record_Entry) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{3, 1}
+}
+
+func (x *Record_Entry) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Record_Entry) GetLane() string {
+	if x != nil {
+		return x.Lane
+	}
+	return ""
+}
+
+func (x *Record_Entry) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// Object comes before whatever needs it.
+type Record_Object struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record_Object) Reset() {
+	*x = Record_Object{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record_Object) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record_Object) ProtoMessage() {}
+
+func (x *Record_Object) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record_Object.ProtoReflect.Descriptor instead.
+func (*Record_Object) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{3, 2}
+}
+
+func (x *Record_Object) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Record_Object) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// End comes last, so that a copy that was cut short is known.
+type Record_End struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many records came before it.
+	Records       uint64 `protobuf:"varint,1,opt,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Record_End) Reset() {
+	*x = Record_End{}
+	mi := &file_stipend_v1_journal_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Record_End) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Record_End) ProtoMessage() {}
+
+func (x *Record_End) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_journal_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Record_End.ProtoReflect.Descriptor instead.
+func (*Record_End) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_journal_proto_rawDescGZIP(), []int{3, 3}
+}
+
+func (x *Record_End) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
 var File_stipend_v1_journal_proto protoreflect.FileDescriptor
 
 const file_stipend_v1_journal_proto_rawDesc = "" +
 	"\n" +
 	"\x18stipend/v1/journal.proto\x12\n" +
-	"stipend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/event.proto\"\xc3\x01\n" +
+	"stipend.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/event.proto\"\xf2\x01\n" +
 	"\x06Commit\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x16\n" +
 	"\x06marker\x18\x02 \x01(\bR\x06marker\x12\x14\n" +
@@ -217,7 +715,16 @@ const file_stipend_v1_journal_proto_rawDesc = "" +
 	"\x05nonce\x18\x04 \x01(\fR\x05nonce\x12\x1a\n" +
 	"\bprevious\x18\x05 \x01(\fR\bprevious\x12)\n" +
 	"\x06events\x18\x06 \x03(\v2\x11.stipend.v1.EventR\x06events\x12\x16\n" +
-	"\x06object\x18\a \x01(\tR\x06object\"\xb0\x01\n" +
+	"\x06object\x18\a \x01(\tR\x06object\x12-\n" +
+	"\ahorizon\x18\b \x01(\v2\x13.stipend.v1.HorizonR\ahorizon\"\xd9\x01\n" +
+	"\aHorizon\x12\x16\n" +
+	"\x06before\x18\x01 \x01(\x04R\x06before\x124\n" +
+	"\x05bases\x18\x02 \x03(\v2\x1e.stipend.v1.Horizon.BasesEntryR\x05bases\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x1aP\n" +
+	"\n" +
+	"BasesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.stipend.v1.CheckpointR\x05value:\x028\x01\"\xc8\x01\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1a\n" +
@@ -225,7 +732,32 @@ const file_stipend_v1_journal_proto_rawDesc = "" +
 	"\x05epoch\x18\x03 \x01(\x04R\x05epoch\x12\x12\n" +
 	"\x04hash\x18\x04 \x01(\fR\x04hash\x12.\n" +
 	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05state\x18\x06 \x01(\fR\x05stateB\xa4\x01\n" +
+	"\x05state\x18\x06 \x01(\fR\x05state\x12\x16\n" +
+	"\x06object\x18\a \x01(\tR\x06object\"\xf1\x03\n" +
+	"\x06Record\x12-\n" +
+	"\x04head\x18\x01 \x01(\v2\x17.stipend.v1.Record.HeadH\x00R\x04head\x120\n" +
+	"\x05entry\x18\x02 \x01(\v2\x18.stipend.v1.Record.EntryH\x00R\x05entry\x123\n" +
+	"\x06object\x18\x03 \x01(\v2\x19.stipend.v1.Record.ObjectH\x00R\x06object\x12*\n" +
+	"\x03end\x18\x04 \x01(\v2\x16.stipend.v1.Record.EndH\x00R\x03end\x1a}\n" +
+	"\x04Head\x12\x16\n" +
+	"\x06format\x18\x01 \x01(\rR\x06format\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
+	"\ahorizon\x18\x03 \x01(\v2\x13.stipend.v1.HorizonR\ahorizon\x1aK\n" +
+	"\x05Entry\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x12\n" +
+	"\x04lane\x18\x02 \x01(\tR\x04lane\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x1a0\n" +
+	"\x06Object\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x1a\x1f\n" +
+	"\x03End\x12\x18\n" +
+	"\arecords\x18\x01 \x01(\x04R\arecordsB\x06\n" +
+	"\x04kind\"\x0f\n" +
+	"\rExportRequest\">\n" +
+	"\x0eExportResponse\x12,\n" +
+	"\arecords\x18\x01 \x03(\v2\x12.stipend.v1.RecordR\arecords2S\n" +
+	"\x0eJournalService\x12A\n" +
+	"\x06Export\x12\x19.stipend.v1.ExportRequest\x1a\x1a.stipend.v1.ExportResponse0\x01B\xa4\x01\n" +
 	"\x0ecom.stipend.v1B\fJournalProtoP\x01Z;github.com/stipend-run/stipend/pkg/gen/stipend/v1;stipendv1\xa2\x02\x03SXX\xaa\x02\n" +
 	"Stipend.V1\xca\x02\n" +
 	"Stipend\\V1\xe2\x02\x16Stipend\\V1\\GPBMetadata\xea\x02\vStipend::V1b\x06proto3"
@@ -242,21 +774,43 @@ func file_stipend_v1_journal_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_journal_proto_rawDescData
 }
 
-var file_stipend_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_stipend_v1_journal_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_stipend_v1_journal_proto_goTypes = []any{
 	(*Commit)(nil),                // 0: stipend.v1.Commit
-	(*Checkpoint)(nil),            // 1: stipend.v1.Checkpoint
-	(*Event)(nil),                 // 2: stipend.v1.Event
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*Horizon)(nil),               // 1: stipend.v1.Horizon
+	(*Checkpoint)(nil),            // 2: stipend.v1.Checkpoint
+	(*Record)(nil),                // 3: stipend.v1.Record
+	(*ExportRequest)(nil),         // 4: stipend.v1.ExportRequest
+	(*ExportResponse)(nil),        // 5: stipend.v1.ExportResponse
+	nil,                           // 6: stipend.v1.Horizon.BasesEntry
+	(*Record_Head)(nil),           // 7: stipend.v1.Record.Head
+	(*Record_Entry)(nil),          // 8: stipend.v1.Record.Entry
+	(*Record_Object)(nil),         // 9: stipend.v1.Record.Object
+	(*Record_End)(nil),            // 10: stipend.v1.Record.End
+	(*Event)(nil),                 // 11: stipend.v1.Event
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 }
 var file_stipend_v1_journal_proto_depIdxs = []int32{
-	2, // 0: stipend.v1.Commit.events:type_name -> stipend.v1.Event
-	3, // 1: stipend.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	11, // 0: stipend.v1.Commit.events:type_name -> stipend.v1.Event
+	1,  // 1: stipend.v1.Commit.horizon:type_name -> stipend.v1.Horizon
+	6,  // 2: stipend.v1.Horizon.bases:type_name -> stipend.v1.Horizon.BasesEntry
+	12, // 3: stipend.v1.Horizon.time:type_name -> google.protobuf.Timestamp
+	12, // 4: stipend.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
+	7,  // 5: stipend.v1.Record.head:type_name -> stipend.v1.Record.Head
+	8,  // 6: stipend.v1.Record.entry:type_name -> stipend.v1.Record.Entry
+	9,  // 7: stipend.v1.Record.object:type_name -> stipend.v1.Record.Object
+	10, // 8: stipend.v1.Record.end:type_name -> stipend.v1.Record.End
+	3,  // 9: stipend.v1.ExportResponse.records:type_name -> stipend.v1.Record
+	2,  // 10: stipend.v1.Horizon.BasesEntry.value:type_name -> stipend.v1.Checkpoint
+	12, // 11: stipend.v1.Record.Head.time:type_name -> google.protobuf.Timestamp
+	1,  // 12: stipend.v1.Record.Head.horizon:type_name -> stipend.v1.Horizon
+	4,  // 13: stipend.v1.JournalService.Export:input_type -> stipend.v1.ExportRequest
+	5,  // 14: stipend.v1.JournalService.Export:output_type -> stipend.v1.ExportResponse
+	14, // [14:15] is the sub-list for method output_type
+	13, // [13:14] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_journal_proto_init() }
@@ -265,15 +819,21 @@ func file_stipend_v1_journal_proto_init() {
 		return
 	}
 	file_stipend_v1_event_proto_init()
+	file_stipend_v1_journal_proto_msgTypes[3].OneofWrappers = []any{
+		(*Record_Head_)(nil),
+		(*Record_Entry_)(nil),
+		(*Record_Object_)(nil),
+		(*Record_End_)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_journal_proto_rawDesc), len(file_stipend_v1_journal_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   11,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_stipend_v1_journal_proto_goTypes,
 		DependencyIndexes: file_stipend_v1_journal_proto_depIdxs,

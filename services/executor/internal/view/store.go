@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
 	"math"
 
 	"google.golang.org/protobuf/proto"
@@ -26,9 +27,18 @@ CREATE INDEX runs_not_completed ON runs (state) WHERE state != 3;`
 	largeRecordBytes = 8 << 10
 )
 
+// positionOf gives the place in listings of the run that a commit's nth event opens.
+func positionOf(sequence uint64, index int) int64 { return int64(sequence)<<20 | int64(index) }
+
+// trim forgets the runs before a position.
+func (f *folder) trim(first int64) {
+	f.first = first
+	maps.DeleteFunc(f.records, func(_ string, r *record) bool { return r.GetPosition() < first })
+}
+
 // Drain implements [projection.Folder].
 func (f *folder) Drain() (projection.Changes, error) {
-	drained, rows := f.dirty, make([][]any, len(f.dirty))
+	drained, rows, first := f.dirty, make([][]any, len(f.dirty)), f.first
 	f.dirty = nil
 	for i, r := range drained {
 		r.dirty = false
@@ -44,7 +54,13 @@ func (f *folder) Drain() (projection.Changes, error) {
 		rows[i] = []any{r.GetPosition(), run.GetId(), principal.Path(run.GetPrincipal()).Tenant(), run.GetPrincipal(), int64(run.GetState()), summary, stored}
 	}
 	return projection.Changes{
-		Write: func(tx *sql.Tx) error { return projection.Insert(tx, `INSERT OR REPLACE INTO runs`, rows) },
+		Write: func(tx *sql.Tx) error {
+			err := projection.Insert(tx, `INSERT OR REPLACE INTO runs`, rows)
+			if err == nil && first > 0 {
+				_, err = tx.ExecContext(context.Background(), `DELETE FROM runs WHERE position < ?`, first)
+			}
+			return err
+		},
 		Stored: func() {
 			for _, r := range drained {
 				if !r.dirty && graph.Terminal(r.GetRun().GetState()) {
@@ -61,7 +77,7 @@ func (f *folder) find(ctx context.Context, id string) (*record, error) {
 		return r, nil
 	}
 	var data []byte
-	switch err := f.db.QueryRowContext(ctx, `SELECT record FROM runs WHERE id = ?`, id).Scan(&data); {
+	switch err := f.db.QueryRowContext(ctx, `SELECT record FROM runs WHERE id = ? AND position >= ?`, id, f.first).Scan(&data); {
 	case errors.Is(err, sql.ErrNoRows):
 		return nil, nil
 	case err != nil:

@@ -49,6 +49,8 @@ type folder struct {
 	records map[string]*record
 	dirty   []*record
 	waiters map[string][]*waiter
+	// first is the position before which retention has removed the runs.
+	first int64
 }
 
 type waiter struct {
@@ -71,12 +73,15 @@ func Open(ctx context.Context, j *journal.Journal, path string, log *slog.Logger
 func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 	var watched []*record
 	for i, e := range events {
+		if trimmed := e.GetTrimmed(); trimmed != nil {
+			f.trim(positionOf(trimmed.GetBefore(), 0))
+		}
 		if e.GetRunId() == "" {
 			continue
 		}
 		var r *record
 		if e.GetRunOpened() != nil {
-			r = open(e, int64(sequence)<<20|int64(i))
+			r = open(e, positionOf(sequence, i))
 		} else if found, err := f.find(context.Background(), e.GetRunId()); err != nil {
 			return err
 		} else if r = found; r == nil {

@@ -34,14 +34,21 @@ var errDamaged = errors.New("the spend store is damaged: delete its file and res
 type Folder struct {
 	series []series // only ever appended to
 	ids    map[series]int
-	// unconfirmed has the cost of each unconfirmed charge.
-	unconfirmed      map[string]money.Amount
+	// unconfirmed has each unconfirmed charge, by id.
+	unconfirmed      map[string]open
 	unconfirmedTotal money.Amount
 
 	storedSeries int
 	batches      map[int64]*batch
 	// rows are the unconfirmed charges that have changed: nil for one that is gone.
 	rows map[string][]any
+	// trimmed is what retention has removed since the last drain, or nil.
+	trimmed *pb.Trimmed
+}
+
+type open struct {
+	cost     money.Amount
+	position position
 }
 
 // batch is what a quarter has gained since the last drain.
@@ -57,7 +64,7 @@ type chunk struct {
 
 // Load reads what the folder keeps in memory.
 func (f *Folder) Load(ctx context.Context, db *sql.DB) error {
-	*f = Folder{ids: map[series]int{}, unconfirmed: map[string]money.Amount{}, batches: map[int64]*batch{}, rows: map[string][]any{}}
+	*f = Folder{ids: map[series]int{}, unconfirmed: map[string]open{}, batches: map[int64]*batch{}, rows: map[string][]any{}}
 	var s series
 	err := projection.Each(ctx, db, `SELECT principal, model, tier, tool FROM series ORDER BY id`, nil, []any{&s.principal, &s.model, &s.tier, &s.tool}, func() error {
 		f.seriesID(s)
@@ -88,6 +95,8 @@ func (f *Folder) Fold(sequence uint64, events []*pb.Event) error {
 			f.charge(positionOf(sequence, i), event.GetRunId(), kind.Charged.GetCharge())
 		case *pb.Event_Released:
 			f.lift(kind.Released.GetHoldId())
+		case *pb.Event_Trimmed:
+			f.trim(kind.Trimmed)
 		}
 	}
 	return nil
@@ -135,15 +144,15 @@ func (f *Folder) seriesID(s series) int {
 }
 
 func (f *Folder) unconfirm(id string, e *entry) {
-	f.unconfirmed[id] = money.Amount(e.figures[cost])
+	f.unconfirmed[id] = open{money.Amount(e.figures[cost]), e.position}
 	f.unconfirmedTotal += money.Amount(e.figures[cost])
 }
 
 // lift removes a hold's unconfirmed charge, if it has one.
 func (f *Folder) lift(id string) {
-	if amount, ok := f.unconfirmed[id]; ok {
+	if charge, ok := f.unconfirmed[id]; ok {
 		delete(f.unconfirmed, id)
-		f.unconfirmedTotal -= amount
+		f.unconfirmedTotal -= charge.cost
 		f.rows[id] = nil
 	}
 }
@@ -155,14 +164,17 @@ func (f *Folder) Drain() (projection.Changes, error) {
 		s := f.series[f.storedSeries]
 		newSeries = append(newSeries, []any{f.storedSeries, s.principal, s.model, s.tier, s.tool})
 	}
-	batches, rows := f.batches, f.rows
-	f.batches, f.rows = map[int64]*batch{}, map[string][]any{}
+	batches, rows, trimmed := f.batches, f.rows, f.trimmed
+	f.batches, f.rows, f.trimmed = map[int64]*batch{}, map[string][]any{}, nil
 	return projection.Changes{Write: func(tx *sql.Tx) error {
 		ctx := context.Background()
 		for q, b := range batches {
 			if err := errors.Join(b.writeRollup(ctx, tx, q), b.writeChunks(ctx, tx, q)); err != nil {
 				return err
 			}
+		}
+		if err := writeTrim(ctx, tx, trimmed); err != nil {
+			return err
 		}
 		var added [][]any
 		for id, row := range rows {
@@ -178,15 +190,19 @@ func (f *Folder) Drain() (projection.Changes, error) {
 
 func (b *batch) writeRollup(ctx context.Context, tx *sql.Tx, q int64) error {
 	var packed []byte
+	total := &batch{sums: map[int]*figures{}}
 	err := tx.QueryRowContext(ctx, `SELECT entries FROM rollups WHERE quarter = ?`, q).Scan(&packed)
 	if err == nil || errors.Is(err, sql.ErrNoRows) {
-		err = unpack(packed, b.sum)
+		err = unpack(packed, total.sum)
 	}
 	if err != nil {
 		return err
 	}
-	packed = packed[:0]
 	for id, sum := range b.sums {
+		total.sum(&entry{series: id, figures: *sum})
+	}
+	packed = packed[:0]
+	for id, sum := range total.sums {
 		packed = (&entry{series: id, figures: *sum}).appendTo(packed)
 	}
 	_, err = tx.ExecContext(ctx, `INSERT OR REPLACE INTO rollups VALUES (?, ?)`, q, packed)
@@ -198,14 +214,13 @@ func (b *batch) writeChunks(ctx context.Context, tx *sql.Tx, q int64) error {
 	var small []byte
 	err := tx.QueryRowContext(ctx, `DELETE FROM chunks WHERE quarter = ?1 AND last = (SELECT max(last) FROM chunks WHERE quarter = ?1)
 		AND length(entries) < ?2 RETURNING entries`, q, smallChunkBytes).Scan(&small)
-	if err == nil {
-		b.chunks[0].entries = append(small, b.chunks[0].entries...)
-	} else if !errors.Is(err, sql.ErrNoRows) {
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
 	rows := make([][]any, len(b.chunks))
 	for i, c := range b.chunks {
 		rows[i] = []any{q, int64(c.last), c.entries}
 	}
+	rows[0][2] = append(small, b.chunks[0].entries...)
 	return projection.Insert(tx, `INSERT INTO chunks`, rows)
 }
