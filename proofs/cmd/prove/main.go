@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"path/filepath"
 
+	"github.com/stipend-run/stipend/proofs/internal/agents"
 	"github.com/stipend-run/stipend/proofs/internal/ceilings"
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
 	"github.com/stipend-run/stipend/proofs/internal/clients"
@@ -27,6 +28,8 @@ var proofs = []harness.Proof{
 	live.Model,
 	clients.Exec,
 	speed.Steps,
+	speed.Graphs,
+	agents.MCP,
 	speed.Gateway,
 	speed.Holds,
 	traces.Export,
@@ -37,6 +40,7 @@ var proofs = []harness.Proof{
 	watch.Watchers,
 	watch.LargeRun,
 	chaos.Kills,
+	agents.Kills,
 }
 
 func main() {

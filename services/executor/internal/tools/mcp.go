@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 
@@ -75,17 +76,21 @@ func hinted(settings *config.MCPServer, hints *mcp.ToolAnnotations) config.Terms
 }
 
 func (s *session) call(ctx context.Context, tool, source string, call *Call) Result {
-	link, err := s.connect(ctx)
-	if err != nil {
-		return failed("the MCP server: %w", err)
+	var reply *mcp.CallToolResult
+	err := mcp.ErrSessionMissing
+	for tries := 0; tries < 2 && errors.Is(err, mcp.ErrSessionMissing); tries++ { // a server that has restarted did not take the call
+		var l *link
+		if l, err = s.connect(ctx); err != nil {
+			return failed("the MCP server: %w", err)
+		}
+		call.read = l.read
+		reply, err = l.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: call.Arguments, Meta: mcp.Meta{keyMeta: call.Key}})
+		if errors.Is(err, mcp.ErrSessionMissing) || errors.Is(err, mcp.ErrConnectionClosed) || errors.Is(err, io.EOF) {
+			s.drop(l)
+		}
 	}
-	call.read = link.read
-	reply, err := link.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: call.Arguments, Meta: mcp.Meta{keyMeta: call.Key}})
 	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && (refusal.Code == jsonrpc.CodeInvalidParams || refusal.Code == jsonrpc.CodeMethodNotFound) {
 		return failed("%w", refusal)
-	} else if errors.Is(err, mcp.ErrSessionMissing) { // it has restarted, and did not take the call
-		s.drop(link)
-		return failed("the MCP server has restarted: try again")
 	} else if err != nil {
 		return lost(cause(ctx, err))
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	ics "github.com/arran4/golang-ical"
@@ -32,8 +33,11 @@ func createReminder(_ *Box, cfg *config.Tools) *Tool {
 			return failed("when is %.60q: write it like 2030-05-17 or 2030-05-17T09:00:00+02:00", call.text("when"))
 		}
 		event.SetDtStampTime(call.Started)
-		if event.SetSummary(call.text("title")); call.text("notes") != "" {
-			event.SetDescription(call.text("notes"))
+		// The library escapes only this form of a line's end.
+		lines := strings.NewReplacer("\r\n", "\n", "\r", "\n")
+		title := lines.Replace(call.text("title"))
+		if event.SetSummary(title); call.text("notes") != "" {
+			event.SetDescription(lines.Replace(call.text("notes")))
 		}
 		if call.Arguments["yearly"] == true {
 			event.AddRrule("FREQ=YEARLY")
@@ -48,7 +52,7 @@ func createReminder(_ *Box, cfg *config.Tools) *Tool {
 			alarm := event.AddAlarm()
 			alarm.SetAction(ics.ActionDisplay)
 			alarm.SetTrigger(trigger)
-			alarm.SetDescription(call.text("title"))
+			alarm.SetDescription(title)
 		}
 		result := Result{Output: calendar.Serialize(ics.WithNewLineWindows)}
 		if dir := cfg.Builtin.CreateReminder.Dir; dir != "" {

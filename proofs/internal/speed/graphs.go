@@ -1,0 +1,66 @@
+package speed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stipend-run/stipend/internal/testbed"
+	"github.com/stipend-run/stipend/pkg/client"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/proofs/internal/harness"
+)
+
+// Graphs is one run of a given graph, from the request to its whole reply.
+var Graphs = harness.Proof{Name: "bench-graphs", Group: "bench", About: "a 10,000-node graph beside a 1,000-node one", Run: benchGraphs}
+
+// diamond is one node, all but two of the others after it, and a last that reads them all.
+func diamond(prefix string, n int, maxTokens int32) *pb.Graph {
+	graph := testbed.Fan(prefix, n, maxTokens)
+	first, last := graph.GetNodes()[0], graph.GetNodes()[n-1]
+	for _, node := range graph.GetNodes()[1 : n-1] {
+		node.After, last.After = []string{first.GetId()}, append(last.After, node.GetId())
+	}
+	return graph
+}
+
+func benchGraphs(ctx context.Context, r *harness.Report) error {
+	s, err := newStage(ctx, r)
+	if err != nil {
+		return err
+	}
+	for _, shape := range []struct {
+		name string
+		make func(string, int, int32) *pb.Graph
+	}{{"chain", testbed.Chain}, {"fan-out", diamond}} {
+		const small, large, turns = 1000, 10_000, 3
+		seconds, calls := map[int][]float64{}, s.provider.calls.Load()
+		// The sizes take turns, after one run to warm up.
+		for _, nodes := range append([]int{small}, slices.Repeat([]int{large, small}, turns)...) {
+			took, err := s.timeGraph(ctx, shape.make("n", nodes, 0))
+			if err != nil {
+				return err
+			}
+			seconds[nodes] = append(seconds[nodes], took.Seconds())
+		}
+		short, long := slices.Sorted(slices.Values(seconds[small][1:]))[turns/2], slices.Sorted(slices.Values(seconds[large]))[turns/2]
+		r.Fact(shape.name+", median seconds", map[int]string{small: fmt.Sprintf("%.3f", short), large: fmt.Sprintf("%.3f", long)})
+		target(r, shape.name+", times as long at ten times the size", long/short, "at most 12", long/short <= 12)
+		made := s.provider.calls.Load() - calls
+		r.Check("every node of a "+shape.name+" was one provider call", made == small+turns*(small+large), "%d calls", made)
+	}
+	return nil
+}
+
+func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (time.Duration, error) {
+	if err := s.caughtUp(ctx); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	started, err := client.New(s.URL, s.key).Runs.StartRun(ctx, &pb.StartRunRequest{Graph: graph, Budget: "10000", Wait: true})
+	if run := started.GetRun(); err == nil && run.GetState() != pb.RunState_RUN_STATE_COMPLETED {
+		err = fmt.Errorf("run %s is %v: %s", run.GetId(), run.GetState(), run.GetReason())
+	}
+	return time.Since(began), err
+}
