@@ -67,7 +67,7 @@ func (s *Sandbox) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		status = max(status, s.Before(r, step))
 	}
 	w.WriteHeader(status)
-	_, _ = io.WriteString(w, reply) //nolint:gosec // a mock's JSON
+	_, _ = io.WriteString(w, reply)
 }
 
 func (s *Sandbox) act(r *http.Request, body gjson.Result) (step string, status int, reply string) {

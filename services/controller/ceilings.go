@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -36,7 +37,11 @@ func (s internalService) RaiseCeiling(ctx context.Context, req *pb.RaiseCeilingR
 }
 
 // subCeiling is a sub-run's ceiling: what it asks for up to its parent's, or else what the parent has left.
+// Below a run that pauses, it has only the ceiling that it asks for, or a top-up could not reach it.
 func (c *Controller) subCeiling(ctx context.Context, req *pb.OpenRunRequest) (budget string, err error) {
+	if req.GetPause() {
+		return cmp.Or(req.GetBudget(), money.Max.String()), nil
+	}
 	parent := &pb.RunRef{Tenant: req.GetRun().GetTenant(), Id: req.GetParent().GetRunId()}
 	err = c.read(ctx, parent, func(tx *journal.Tx, b *book, run *pb.RunAccount) {
 		if budget = b.state.Left(tx.Now, b.rules(), parent.GetId()).String(); req.GetBudget() != "" {

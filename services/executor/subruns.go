@@ -154,6 +154,7 @@ func (t *task) below(ctx context.Context, callID string, started *pb.RunStarted,
 		started.Parent, started.Principal = &pb.Origin{RunId: d.ref.GetId(), NodeId: t.spec.GetId()}, d.started.GetPrincipal()
 		started.Stream, started.Ladder = d.started.GetStream(), d.started.GetLadder()
 		open.Run, open.Parent = &pb.RunRef{Tenant: d.ref.GetTenant(), Id: sub.GetRunId()}, started.GetParent()
+		open.Pause = d.top.started.GetPause()
 		if _, err := d.executor.launch(open, started, event(d.ref, &pb.Event{Kind: &pb.Event_SubRunStarted{SubRunStarted: sub}})); err != nil {
 			return nil, err
 		}

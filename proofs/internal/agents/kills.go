@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"time"
 
@@ -20,6 +21,9 @@ import (
 )
 
 const kills = 30
+
+// expected are the reasons for which a run may end here. Money is not among them, since every pause gets a top-up.
+var expected = regexp.MustCompile(`^$|canceled|outcome is unknown|before the run began`)
 
 // Kills interrupts every step of tool calls, approvals, pauses and sub-runs.
 var Kills = harness.Proof{Name: "agent-kills", Group: "chaos", About: "kill -9 while agents use tools, wait for people and start sub-runs", Run: killAgents}
@@ -64,7 +68,9 @@ func killAgents(ctx context.Context, r *harness.Report) error {
 		}
 		var working sync.WaitGroup
 		for range 3 {
-			working.Go(func() { _, _ = server.Runs.StartRun(ctx, &pb.StartRunRequest{Budget: "0.05", Pause: true, Graph: tree()}) })
+			working.Go(func() {
+				_, _ = server.Runs.StartRun(ctx, &pb.StartRunRequest{Budget: "0.05", Pause: true, Graph: tree()})
+			})
 		}
 		cancelOne := rng.IntN(4) == 0
 		working.Go(func() {
@@ -129,6 +135,9 @@ func audit(r *harness.Report, runs []*pb.Run, mock *testbed.Mock, sandbox *testb
 	for _, run := range runs {
 		spent, used, faults = spent+money.Of(run.GetLedger().GetSpent()), used+testbed.Used(run), errors.Join(faults, testbed.Audit(run))
 		states[run.GetState().String()]++
+		if !expected.MatchString(run.GetReason()) {
+			faults = errors.Join(faults, fmt.Errorf("run %s: %s", run.GetId(), run.GetReason()))
+		}
 		for _, node := range run.GetNodes() {
 			for _, use := range node.GetToolCalls() {
 				states[use.GetState().String()]++

@@ -3,6 +3,7 @@ package server_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,7 +68,7 @@ func TestASubRunWaitsThroughItsParent(t *testing.T) {
 	e := newEnv(t, atCap, api.with(files{"tiers.yaml": testbed.Flat}))
 	inner := graphOf(testbed.Tool("ask", "post", "{}"), testbed.Chain("n", 1, 3000).GetNodes()[0])
 	inner.Nodes[1].After = []string{"ask"}
-	run := e.run(&pb.StartRunRequest{Budget: "0.5", Pause: true, Graph: graphOf(testbed.Chain("own", 1, 3000).GetNodes()[0], subRunNode("child", "0.4", inner, "own0"))})
+	run := e.run(&pb.StartRunRequest{Budget: "0.5", Pause: true, Graph: graphOf(testbed.Chain("own", 1, 3000).GetNodes()[0], subRunNode("child", "", inner, "own0"))})
 	equal(t, "for the approval", outline(run), "waiting: own0=succeeded child=running")
 	e.restart()
 	resolved, err := e.Runs.ResolveApproval(e.ctx, &pb.ResolveApprovalRequest{RunId: run.GetId(), ApprovalId: run.GetApprovals()[0].GetId(), Approve: new(true), Wait: true})
@@ -96,7 +97,7 @@ func TestNoTreeOfRunsPassesACeiling(t *testing.T) {
 		for queue := roots[len(roots)-1:]; len(queue) > 0; queue = queue[1:] {
 			var below money.Amount
 			for _, sub := range queue[0].GetSubRuns() {
-				queue = append(queue[:len(queue):len(queue)], e.await(sub.GetRunId())) // which audits it
+				queue = append(slices.Clip(queue), e.await(sub.GetRunId())) // which audits it
 				below += testbed.Used(queue[len(queue)-1])
 			}
 			if below > testbed.Used(queue[0]) {
