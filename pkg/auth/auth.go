@@ -115,6 +115,17 @@ func Require(ctx context.Context, right pb.Right) (Identity, error) {
 	return id, id.Need(right)
 }
 
+// PassKey makes a service's call to another with its own caller's key, unless the call has one.
+func PassKey(next connect.ClientFunc) connect.ClientFunc {
+	return func(ctx context.Context, spec connect.Spec) (connect.ClientStream, error) {
+		out, _ := connect.CallInfoForClientContext(ctx)
+		if in, ok := connect.CallInfoForServerContext(ctx); ok && out.RequestHeader().Get("Authorization") == "" {
+			out.RequestHeader().Set("Authorization", in.RequestHeader().Get("Authorization"))
+		}
+		return next(ctx, spec)
+	}
+}
+
 // Interceptor refuses a call without a valid key, before its message is read.
 func Interceptor(verifier Verifier) connect.ServerInterceptor {
 	return func(next connect.ServerFunc) connect.ServerFunc {

@@ -44,6 +44,9 @@ type Config struct {
 	modelsCount atomic.Int32
 }
 
+// MaxLanes limits each family of lanes.
+const MaxLanes = 256
+
 // Live is the configuration in force. Take one [Config] from it for each piece of work.
 type Live = atomic.Pointer[Config]
 
@@ -86,7 +89,7 @@ func (l *loader) runtime() {
 	f.between("retries.attempts", r.Retries.Attempts, 1, 100)
 	f.between("max_parallel_nodes", r.MaxParallelNodes, 1, 10_000)
 	f.between("max_graph_nodes", r.MaxGraphNodes, 1, 100_000)
-	f.between("lanes.ledger", r.Lanes.Ledger, 1, 256)
-	f.between("lanes.run", r.Lanes.Run, 1, 256)
+	f.between("lanes.ledger", r.Lanes.Ledger, 1, MaxLanes)
+	f.between("lanes.run", r.Lanes.Run, 1, MaxLanes)
 	f.origins("cors.origins", r.CORS.Origins)
 }

@@ -23,6 +23,9 @@ var (
 	errRejected = errors.New("wrong last sequence")
 )
 
+// Gone reports whether an error means that this process no longer has the lane.
+func Gone(err error) bool { return errors.Is(err, ErrClosed) || errors.Is(err, ErrFenced) }
+
 // appender is one lane in JetStream.
 type appender interface {
 	// Append gives errRejected unless after is the lane's last sequence.

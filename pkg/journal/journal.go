@@ -49,6 +49,21 @@ func (f Family) Lane(n int) string { return string(f) + strconv.Itoa(n) }
 // Has reports whether a lane is of the family.
 func (f Family) Has(lane string) bool { return strings.HasPrefix(lane, string(f)) }
 
+// Names names the family's first lanes.
+func (f Family) Names(lanes int) []string {
+	names := make([]string, lanes)
+	for n := range names {
+		names[n] = f.Lane(n)
+	}
+	return names
+}
+
+// Number is the inverse of [Family.Lane]. It gives zero for a name of any other kind.
+func (f Family) Number(name string) int {
+	n, _ := strconv.Atoi(strings.TrimPrefix(name, string(f)))
+	return max(n, 0)
+}
+
 // Journal is a connection to the stream.
 type Journal struct {
 	js      jetstream.JetStream
@@ -67,15 +82,18 @@ func Open(ctx context.Context, conn *nats.Conn, log *slog.Logger) (*Journal, err
 	stream, err := js.Stream(ctx, Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: Stream, Subjects: []string{everyLane}, Storage: jetstream.FileStorage, DenyDelete: true,
+			Name: Stream, Subjects: []string{everyLane}, Storage: jetstream.FileStorage, Replicas: replicas(conn), DenyDelete: true,
 		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open stream %s: %w", Stream, err)
 	}
+	if err := checkStream(conn, stream.CachedInfo().Config); err != nil {
+		return nil, err
+	}
 	objects, err := js.ObjectStore(ctx, bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		objects, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, Storage: jetstream.FileStorage})
+		objects, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, Storage: jetstream.FileStorage, Replicas: replicas(conn)})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open object store %s: %w", bucket, err)
@@ -99,9 +117,9 @@ func (j *Journal) Last(ctx context.Context) (uint64, error) {
 // Lanes counts a family's lanes: as many as are wanted, or more if more have been used.
 func (j *Journal) Lanes(ctx context.Context, family Family, wanted int) (int, error) {
 	lanes, err := j.lanes(ctx)
-	for _, subject := range lanes {
-		if n, err := strconv.Atoi(strings.TrimPrefix(subject, string(family))); err == nil {
-			wanted = max(wanted, n+1)
+	for _, lane := range lanes {
+		if family.Has(lane) {
+			wanted = max(wanted, family.Number(lane)+1)
 		}
 	}
 	return wanted, err

@@ -114,6 +114,11 @@ func (l *Lane) Commit(ctx context.Context, fn func(*Tx) error) error {
 	return ticket.Wait(ctx)
 }
 
+// Prove makes a commit, with no event if none is waiting. It succeeds only if the lane was still this writer's after the call began.
+func (l *Lane) Prove(ctx context.Context) error {
+	return l.Commit(ctx, func(*Tx) error { l.batch(); return nil })
+}
+
 // batch returns the commit that a new transaction joins.
 func (l *Lane) batch() *Ticket {
 	if l.newest.sent || len(l.newest.body) >= maxBatchBytes {

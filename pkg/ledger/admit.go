@@ -10,7 +10,6 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/policy"
-	"github.com/stipend-run/stipend/pkg/pricing"
 )
 
 // Attempt asks for a hold.
@@ -37,7 +36,7 @@ type Attempt struct {
 	Carrier string
 	Tool    string
 	Timeout time.Duration
-	// RequestID, if set, is an outside spender's name for the request, which gets one hold however often it comes.
+	// RequestID, if set, names a request that comes over a network, which gets one hold however often it comes.
 	RequestID string
 	// Loose says that the carrier can tighten the input bounds, at some cost in time.
 	Loose bool
@@ -49,8 +48,6 @@ type Attempt struct {
 type Outcome struct {
 	Events []*pb.Event
 	Hold   *pb.Hold
-	// Worst is the prices that Hold was taken at.
-	Worst pricing.Worst
 	// Refusal is a refusal or a skip.
 	Refusal *pb.Refusal
 	// AccountLeft is what the refusing account has. Show it only to a key that may read that account.
@@ -278,7 +275,7 @@ func (d *decision) hold(now time.Time, offer *policy.Offer, v policy.Verdict, ho
 		Hops: int32(hops), Deadline: timestamppb.New(now.Add(d.Timeout)), Carrier: d.Carrier, Tool: d.Tool, RequestId: d.RequestID, CallId: d.CallID,
 	}
 	d.emit(&pb.Event{Kind: &pb.Event_Held{Held: hold}})
-	return Outcome{Events: d.events, Hold: hold, Worst: offer.Worst}
+	return Outcome{Events: d.events, Hold: hold}
 }
 
 func (d *decision) refuse(cause pb.Cause, reason string) Outcome {

@@ -272,6 +272,8 @@ func (s *State) resolve(now int64, hold *pb.HoldState, receipt *pb.Receipt) {
 		receipt.Principal, receipt.Held, receipt.RequestId = hold.GetPrincipal(), hold.GetAmount(), hold.GetHold().GetRequestId()
 		s.data.Receipts[id] = receipt
 		s.data.ReceiptOrder = append(s.data.ReceiptOrder, &pb.Expiry{Key: id, Time: now + int64(ReceiptWindow)})
+	} else if request := hold.GetHold().GetRequestId(); request != "" {
+		delete(s.data.Requests, Scoped(hold.GetPrincipal(), request))
 	}
 }
 

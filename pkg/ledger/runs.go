@@ -52,6 +52,9 @@ const (
 	Abandoned
 )
 
+// NeverBegan is the reason that an abandoned run ends with.
+const NeverBegan = "the server stopped before the run began: start it again"
+
 // Close closes a run, or seals it if it has open holds or sub-runs. [State.Finish] then closes it after the last of them.
 func (s *State) Close(runID string, why Ending) []*pb.Event {
 	run := s.data.GetRuns()[runID]
@@ -77,7 +80,7 @@ func closed(runID string, run *pb.RunAccount, abandoned bool) []*pb.Event {
 	end := &pb.RunClosed{Abandoned: abandoned}
 	switch {
 	case abandoned:
-		end.State, end.Reason = pb.RunState_RUN_STATE_FAILED, "the server stopped before the run began: start it again"
+		end.State, end.Reason = pb.RunState_RUN_STATE_FAILED, NeverBegan
 	case run.GetOpened().GetKind() != pb.RunKind_RUN_KIND_EXTERNAL:
 		// The executor writes the terminal event.
 	case run.GetCanceled():

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/connect/v2/connectproto"
 
+	"github.com/stipend-run/stipend/pkg/cluster"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/projection"
 )
@@ -61,7 +62,10 @@ func Errors(log *slog.Logger) connect.ServerInterceptor {
 func Coded(ctx context.Context, err error, log *slog.Logger) *connect.Error {
 	coded, isCoded := errors.AsType[*connect.Error](err)
 	switch {
-	case errors.Is(context.Cause(ctx), ErrStopping), errors.Is(err, journal.ErrClosed), errors.Is(err, journal.ErrFenced):
+	case errors.Is(context.Cause(ctx), ErrStopping):
+		return ErrStopping
+	case errors.Is(err, ErrStopping), journal.Gone(err):
+		_ = cluster.Elsewhere(ctx, "") // nothing has been done, so another member may start afresh
 		return ErrStopping
 	case isCoded && coded.IsRemote():
 		return connect.NewError(coded.Code(), coded.Message())

@@ -33,6 +33,9 @@ const (
 	keepAlive = 15 * time.Second
 )
 
+// Routes are the paths that [Service.Mount] takes. One that ends in "/" has all below it.
+var Routes = []string{a2asrv.WellKnownAgentCardPath, keysPath, basePath, basePath + "/", "/lf.a2a.v1.A2AService/", "/a2a.v1.A2AService/"}
+
 // Mount adds the card, its keys and every binding.
 func (s *Service) Mount(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+a2asrv.WellKnownAgentCardPath, s.serveCard)

@@ -77,10 +77,10 @@ func (b *Bridge) Publisher(ctx context.Context, key string) (func(context.Contex
 }
 
 // CORS lets pages at the configured origins call a handler.
-func (b *Bridge) CORS(next http.Handler) http.Handler {
+func CORS(cfg *config.Live, next http.Handler) http.Handler {
 	allowing := cors.New(cors.Options{
 		AllowOriginFunc: func(origin string) bool {
-			origins := b.Config.Load().Runtime.CORS.Origins
+			origins := cfg.Load().Runtime.CORS.Origins
 			return slices.Contains(origins, origin) || slices.Contains(origins, "*")
 		},
 		AllowedMethods: connectcors.AllowedMethods(), AllowedHeaders: []string{"*"}, MaxAge: 600,

@@ -20,8 +20,6 @@ import (
 	"github.com/stipend-run/stipend/pkg/rpc"
 )
 
-const accountsPage = 100
-
 // accountService reads balances and sets caps. Unconfirmed charges are in corrections.go.
 type accountService struct{ *Controller }
 
@@ -75,52 +73,23 @@ func (s accountService) GetAccount(ctx context.Context, req *pb.GetAccountReques
 	return &pb.GetAccountResponse{Account: account}, err
 }
 
-// listing checks a request for a page of what is at or below a principal.
-func listing(ctx context.Context, requested string, pageSize int32) (scope principal.Path, limit int, err error) {
-	caller, err := auth.Require(ctx, pb.Right_RIGHT_READ)
-	if err == nil {
-		scope, err = caller.Within(requested)
-	}
-	if err == nil {
-		limit, err = rpc.PageSize(pageSize, accountsPage)
-	}
-	return scope, limit, err
-}
-
-// page keeps the first items in the order of their keys, and returns the token for the rest.
-func page[T any](items []T, limit int, key func(T) string) ([]T, string) {
-	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
-	if len(items) <= limit {
-		return items, ""
-	}
-	return items[:limit], key(items[limit-1])
-}
-
 func (s accountService) ListAccounts(ctx context.Context, req *pb.ListAccountsRequest) (*pb.ListAccountsResponse, error) {
-	scope, limit, err := listing(ctx, req.GetPrincipal(), req.GetPageSize())
+	l, err := s.listing(ctx, req.GetPrincipal(), req.GetPageSize(), req.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
-	// The names are sorted between two turns with the ledger, which must not stand still for it.
-	var paths []string
-	if err := s.search(ctx, scope, func(_ *journal.Tx, b *book) error {
+	b, paths, next, err := l.page(ctx, func(b *book, add func(payer, place string)) {
 		for path := range b.state.View().GetAccounts() {
-			if path > req.GetPageToken() && scope.Covers(principal.Path(path)) {
-				paths = append(paths, path)
-			}
+			add(path, path)
 		}
-		return nil
-	}); err != nil {
-		return nil, err
+	})
+	response := &pb.ListAccountsResponse{NextPageToken: next}
+	if err != nil || len(paths) == 0 {
+		return response, err
 	}
-	response := new(pb.ListAccountsResponse)
-	paths, response.NextPageToken = page(paths, limit, func(path string) string { return path })
-	response.Accounts = make([]*pb.Account, len(paths))
-	return response, s.search(ctx, scope, func(tx *journal.Tx, b *book) error {
-		for i, path := range paths {
-			if b.state.View().GetAccounts()[path] != nil {
-				response.Accounts[i] = b.describe(tx, principal.Path(path))
-			}
+	return response, b.answer(ctx, func(tx *journal.Tx) error {
+		for _, path := range paths {
+			response.Accounts = append(response.Accounts, b.describe(tx, principal.Path(path)))
 		}
 		return nil
 	})

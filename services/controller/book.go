@@ -3,7 +3,8 @@ package controller
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"log/slog"
+	"time"
 
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -14,51 +15,32 @@ import (
 // book is one ledger lane, with the calls that wait on it. The lane's lock guards every field.
 type book struct {
 	lane   *journal.Lane
+	number int
 	state  *ledger.State
 	config *config.Live
+	log    *slog.Logger
 	queues
+	rates rateLimits
 	// draining is closed when waiting calls are to give up.
 	draining <-chan struct{}
 	// closing signals, by the id of a run or a hold, that it has closed.
 	closing map[string]chan struct{}
 }
 
-func openBook(ctx context.Context, j *journal.Journal, n int, cfg *config.Live, draining <-chan struct{}) (b *book, err error) {
-	b = &book{state: ledger.New(), config: cfg, queues: newQueues(), draining: draining, closing: map[string]chan struct{}{}}
-	b.lane, err = j.Own(ctx, journal.Ledger.Lane(n), b.state)
-	return b, err
-}
-
 func (b *book) rules() *ledger.Rules { return &b.config.Load().Rules }
 
 func (b *book) run(id string) *pb.RunAccount { return b.state.View().GetRuns()[id] }
 
-// recover charges the calls that died with the last process. Nobody else carries calls, so there is no deadline to wait out.
-func (b *book) recover(ctx context.Context) error {
-	return b.lane.Commit(ctx, func(tx *journal.Tx) error {
-		if kept, now := b.state.View().GetCurrency(), b.config.Load().Pricing.Currency; kept != "" && kept != now {
-			return fmt.Errorf("its balances are in %s, and pricing.yaml says %s: use another data folder for another currency", kept, now)
+// sweep charges the open holds that nobody will close, and closes idle runs. Lost says why a hold is one of them, or "".
+func (b *book) sweep(tx *journal.Tx, lost func(h *pb.Hold, now time.Time) string) {
+	for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return lost(h, tx.Now) != "" }) {
+		b.unconfirm(tx, id, lost(b.state.View().GetHolds()[id].GetHold(), tx.Now))
+	}
+	for _, id := range b.state.Idle(tx.Now) {
+		if !b.waits(id) {
+			b.closeRun(tx, id, ledger.Done)
 		}
-		for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return h.GetCarrier() != "" }) {
-			b.unconfirm(tx, id, "the server stopped during the call")
-		}
-		return nil
-	})
-}
-
-// sweep charges the holds past their deadline that nobody here will close, and closes idle runs.
-func (b *book) sweep(unattended func(*pb.Hold) bool) {
-	_, _ = b.lane.Update(func(tx *journal.Tx) error { // a lane that has failed is reported by whoever watches it
-		for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return unattended(h) && tx.Now.After(h.GetDeadline().AsTime()) }) {
-			b.unconfirm(tx, id, "the hold was neither settled nor released by its deadline")
-		}
-		for _, id := range b.state.Idle(tx.Now) {
-			if !b.waits(id) {
-				b.closeRun(tx, id, ledger.Done)
-			}
-		}
-		return nil
-	})
+	}
 }
 
 func (b *book) unconfirm(tx *journal.Tx, holdID, why string) {

@@ -8,15 +8,15 @@ import (
 
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/ledger"
+	"github.com/stipend-run/stipend/pkg/policy"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 )
 
 // call is one model call, with the routes that it may take.
 type call struct {
 	config  *config.Config
-	book    *book
+	lane    int
 	attempt ledger.Attempt
 	// routes run from the requested tier down, and within a tier from its first model on.
 	routes []route
@@ -25,8 +25,8 @@ type call struct {
 	listener provider.Listener
 	// held, if set, hears of each hold before its request is sent.
 	held func(*pb.Hold)
-	// open, if set, opens the call's run together with its first decision.
-	open func(*journal.Tx) error
+	// opening, if set, opens the call's run together with its first decision.
+	opening *pb.Opening
 }
 
 // route is one model that could serve a call.
@@ -87,12 +87,12 @@ func (c *call) offer() {
 }
 
 // hold gets a committed decision, and recounts once if the loose bound would cost the call something.
-func (c *call) hold(ctx context.Context, providers *provider.Client) (ledger.Outcome, error) {
+func (c *call) hold(ctx context.Context, teller *Controller) (ledger.Outcome, error) {
 	for {
 		c.offer()
 		c.attempt.Waited = false
-		outcome, err := c.book.admit(ctx, &c.attempt, c.open)
-		if c.open = nil; err != nil || !outcome.Recount {
+		outcome, err := teller.admit(ctx, c.lane, &c.attempt, c.opening)
+		if c.opening = nil; err != nil || !outcome.Recount {
 			return outcome, err
 		}
 		for i := range c.routes {
@@ -104,7 +104,7 @@ func (c *call) hold(ctx context.Context, providers *provider.Client) (ledger.Out
 			if prior := &c.routes[max(i-1, 0)]; prior.counted > 0 && prior.request == r.request && prior.model.Provider == r.model.Provider && r.model.Provider.Count != "endpoint" {
 				r.counted = prior.counted
 			} else {
-				r.counted = cmp.Or(providers.Count(ctx, r.request, r.model), -1)
+				r.counted = cmp.Or(teller.providers.Count(ctx, r.request, r.model), -1)
 			}
 		}
 	}
@@ -114,7 +114,8 @@ func (c *call) hold(ctx context.Context, providers *provider.Client) (ledger.Out
 func (c *call) chosen(outcome ledger.Outcome) (*route, provider.Terms) {
 	tier, model := outcome.Hold.GetTier(), outcome.Hold.GetModel()
 	r := &c.routes[slices.IndexFunc(c.routes, func(r route) bool { return r.tierName() == tier && r.model.Name == model })]
-	return r, provider.Terms{Model: r.model, Cap: int64(outcome.Hold.GetMaxTokens()), Worst: outcome.Worst, Tiered: r.tier != nil}
+	offer := c.attempt.Offers[slices.IndexFunc(c.attempt.Offers, func(o policy.Offer) bool { return o.Tier == tier && o.Model == model })]
+	return r, provider.Terms{Model: r.model, Cap: int64(outcome.Hold.GetMaxTokens()), Worst: offer.Worst, Tiered: r.tier != nil}
 }
 
 // failOver drops a failed route if its tier has a later model, and reports whether it did.

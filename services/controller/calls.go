@@ -17,11 +17,11 @@ import (
 
 // Call makes a run's own call. Each retry is an attempt with its own decision and its own hold.
 func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.CallResponse, error) {
-	b, err := s.book(ctx, req.GetRun().GetTenant())
+	lane, err := s.laneOf(ctx, req.GetRun().GetTenant())
 	if err != nil {
 		return nil, err
 	}
-	call := &call{config: s.config.Load(), book: b, attempt: ledger.Attempt{
+	call := &call{config: s.config.Load(), lane: lane, attempt: ledger.Attempt{
 		RunID: req.GetRun().GetId(), NodeID: req.GetNodeId(), Turn: req.GetTurn(),
 		Pause: req.GetPause(), Loop: req.GetLoop(),
 		Call: policy.Call{Kind: req.GetKind(), Final: req.GetFinal(), Hops: int64(req.GetHops()), Depth: req.GetDepth(), FanOut: req.GetFanOut()},
@@ -40,9 +40,6 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 	for failures := 0; ; {
 		done, err := s.carry(ctx, call)
 		response := &pb.CallResponse{Halted: done.Halted}
-		if done.charge.GetOverrun() {
-			response.Halted = ledger.OverrunReason(done.charge)
-		}
 		switch {
 		case err != nil:
 			return nil, coded(err)

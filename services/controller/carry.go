@@ -8,7 +8,6 @@ import (
 	"time"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
@@ -21,11 +20,11 @@ type carried struct {
 	// Outcome is the decision. Without a hold, nothing was sent, and the other fields are unset.
 	ledger.Outcome
 	exchange *provider.Exchange
-	// charge is nil if the hold was released.
-	charge *pb.Charge
+	// cost is what is charged: the whole hold, if that is unconfirmed.
+	cost money.Amount
 	// result is set if the provider answered or billed, so that the call is not to be made again.
 	result *pb.Result
-	// again says that the tier has another model to try at once.
+	// again says to ask again at once: the tier has another model, or another attempt now stands for the call.
 	again bool
 	// remaining is what the run has left afterwards.
 	remaining money.Amount
@@ -39,7 +38,7 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 	}
 	defer c.carrying.Done()
 	call.attempt.Carrier = c.carrier
-	outcome, err := call.hold(ctx, c.providers)
+	outcome, err := call.hold(ctx, c)
 	if err != nil || outcome.Hold == nil {
 		return carried{Outcome: outcome}, err
 	}
@@ -63,33 +62,22 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 		charged.Result = done.result
 	}
 
-	b, id := call.book, outcome.Hold.GetId()
-	err = b.lane.Commit(c.life, func(tx *journal.Tx) (err error) {
-		var events []*pb.Event
-		switch {
-		case !x.Billable:
-			events, err = b.state.Release(&pb.Released{HoldId: id, Reason: journalled(x, call.attempt.External)})
-		case settled:
-			if events, err = b.state.Settle(tx.Now, b.rules(), id, cost, charged); !errors.Is(err, ledger.ErrOutOfRange) {
-				break
-			}
-			charged.Charge.Note, err = "the reported usage is out of range", nil
-			fallthrough
-		default:
-			events = b.state.Unconfirm(tx.Now, b.rules(), id, charged)
-		}
-		run := b.run(call.attempt.RunID)
-		b.closeHold(tx, id, events, !done.again)
-		done.remaining = ledger.Remaining(run.GetCeiling(), run.GetBalance())
-		return err
-	})
-	if x.Billable {
-		done.charge = charged.GetCharge()
+	closing := &pb.CloseHoldRequest{
+		Lane: int32(call.lane), RunId: call.attempt.RunID, NodeId: call.attempt.NodeID, Turn: call.attempt.Turn, HoldId: outcome.Hold.GetId(), Charged: charged, Last: !done.again,
 	}
-	if done.charge.GetOverrun() {
-		c.log.Warn("overrun: the run is halted, and the model is suspended for its tenant",
-			"charge", id, "model", done.charge.GetModel(), "cost", done.charge.GetCost(), "held", done.charge.GetHeld())
+	switch {
+	case !x.Billable:
+		closing.Released = new(journalled(x, call.attempt.External))
+	case settled:
+		closing.Cost, done.cost = new(int64(cost)), cost
+	default:
+		done.cost = money.Of(outcome.Hold.GetAmount())
 	}
+	closed, err := c.closeHold(closing)
+	if closed.GetSuperseded() {
+		done.result, done.again = nil, true
+	}
+	done.remaining, done.Halted = money.Amount(closed.GetRemaining()), closed.GetHalted()
 	return done, err
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -23,18 +22,6 @@ type control struct {
 	state *pb.ControlState
 	// digests finds a key by its id.
 	digests map[string]string
-	admins  []string
-	// assigned caches the tenants whose lane is committed.
-	assigned sync.Map
-}
-
-func openControl(ctx context.Context, j *journal.Journal, adminKeys []string) (c *control, err error) {
-	c = &control{state: &pb.ControlState{Keys: map[string]*pb.Key{}, Tenants: map[string]int32{}}, digests: map[string]string{}}
-	for _, secret := range adminKeys {
-		c.admins = append(c.admins, auth.Digest(secret))
-	}
-	c.lane, err = j.Own(ctx, journal.Control, c)
-	return c, err
 }
 
 func (c *control) Apply(e *pb.Event) error {
@@ -70,9 +57,6 @@ func (c *control) Restore(snapshot []byte) error {
 
 // assign returns a tenant's ledger lane. New tenants take the lanes in turn.
 func (c *control) assign(ctx context.Context, tenant string, lanes int) (int, error) {
-	if lane, ok := c.assigned.Load(tenant); ok {
-		return lane.(int), nil
-	}
 	var lane int
 	err := c.lane.Commit(ctx, func(tx *journal.Tx) error {
 		if _, ok := c.state.GetTenants()[tenant]; !ok {
@@ -82,19 +66,12 @@ func (c *control) assign(ctx context.Context, tenant string, lanes int) (int, er
 		lane = int(c.state.GetTenants()[tenant])
 		return nil
 	})
-	if err == nil {
-		c.assigned.Store(tenant, lane)
-	}
 	return lane, err
 }
 
 var errUnknownKey = connect.NewError(connect.CodeUnauthenticated, "unknown key: check STIPEND_KEY, or create one with `stipend keys create`")
 
-func (c *control) verify(secret string) (auth.Identity, error) {
-	digest := auth.Digest(secret)
-	if slices.Contains(c.admins, digest) { // comparing digests leaks nothing of the secret
-		return auth.Admin, nil
-	}
+func (c *control) verify(digest string) (auth.Identity, error) {
 	var key *pb.Key
 	if _, err := c.lane.Update(func(*journal.Tx) error { key = c.state.GetKeys()[digest]; return nil }); err != nil {
 		return auth.Identity{}, err
@@ -116,11 +93,28 @@ func (c *control) verify(secret string) (auth.Identity, error) {
 
 // Verify implements [auth.Verifier].
 func (c *Controller) Verify(secret string) (auth.Identity, error) {
+	id, err := c.identify(context.Background(), secret)
+	if c.peers != nil && moved(err) {
+		return c.remoteKeys.Verify(secret)
+	}
+	return id, err
+}
+
+// identify checks a key against the lane that has it.
+func (c *Controller) identify(ctx context.Context, secret string) (auth.Identity, error) {
 	if secret == "" {
 		return auth.Identity{}, connect.NewError(connect.CodeUnauthenticated, "no key: send the header Authorization: Bearer KEY")
 	}
 	if strings.HasPrefix(secret, runKeyPrefix) {
-		return c.verifyRunKey(secret)
+		return c.verifyRunKey(ctx, secret)
 	}
-	return c.control.verify(secret)
+	digest := auth.Digest(secret)
+	if slices.Contains(c.admins, digest) { // comparing digests leaks nothing of the secret
+		return auth.Admin, nil
+	}
+	keys, err := c.keys(ctx)
+	if err != nil {
+		return auth.Identity{}, err
+	}
+	return keys.verify(digest)
 }

@@ -3,26 +3,25 @@
 //
 // A call is carried (carry.go) between a hold and its close, which are decided
 // in the tenant's book (book.go). Runs' own calls come in through calls.go, and
-// other programs' through gateway.go and holds.go.
+// other programs' through gateway.go and holds.go. In a cluster, any controller
+// carries a call, and asks the book's owner for those two decisions (teller.go).
 package controller
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"connectrpc.com/connect/v2"
 
+	"github.com/stipend-run/stipend/pkg/auth"
 	"github.com/stipend-run/stipend/pkg/config"
-	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/preview"
-	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 )
@@ -40,19 +39,40 @@ type Options struct {
 	SimulatorURL string
 	// Previews gets the text of runs' streamed replies as it arrives.
 	Previews *preview.Publisher
+	// Peers is nil when this is the only controller, and so has every lane.
+	Peers *Peers
 }
 
-// Controller owns the control lane and every ledger lane.
+// Peers is how a controller reaches the others of a cluster.
+type Peers struct {
+	// Self names this process, and Alive reports whether a named one may still be at work.
+	Self  string
+	Alive func(member string) bool
+	Lanes stipendv1connect.LaneServiceClient
+}
+
+// Controller carries calls for any tenant, and owns the lanes that it has been given through [Controller.Duties].
 type Controller struct {
 	config    *config.Live
 	log       *slog.Logger
-	control   *control
-	books     []*book
+	journal   *journal.Journal
+	peers     *Peers
 	providers *provider.Client
 	previews  *preview.Publisher
-	// carrier names this process in its holds.
-	carrier string
-	rates   rateLimits
+	// carrier names this process in its holds, and requests numbers its attempts.
+	carrier  string
+	requests atomic.Uint64
+	// admins are the digests of the admin keys.
+	admins []string
+	// remoteKeys asks the control lane's owner, when that is another process.
+	remoteKeys auth.Verifier
+
+	// control and books are the lanes that are owned here. There are at least ledgerLanes of the latter in all.
+	control     atomic.Pointer[control]
+	books       [config.MaxLanes]atomic.Pointer[book]
+	ledgerLanes atomic.Int32
+	// assigned caches each tenant's ledger lane, which never changes.
+	assigned sync.Map
 
 	// Calls in flight are counted in carrying, and outlive their callers until abort.
 	mu       sync.Mutex
@@ -61,89 +81,38 @@ type Controller struct {
 	carrying sync.WaitGroup
 	life     context.Context //nolint:containedctx // it bounds work that no caller's context may
 	abort    context.CancelCauseFunc
-	sweeper  sync.WaitGroup
 }
 
-// Open takes over the lanes. The holds of calls that were in flight when the last process died become unconfirmed.
-func Open(ctx context.Context, o Options) (_ *Controller, err error) {
+// Open returns a controller that owns no lane yet.
+func Open(ctx context.Context, o Options) (*Controller, error) {
 	c := &Controller{
-		config: o.Config, log: o.Log, providers: provider.NewClient(o.Getenv, o.SimulatorURL), carrier: rand.Text()[:8],
+		config: o.Config, log: o.Log, journal: o.Journal, peers: o.Peers, providers: provider.NewClient(o.Getenv, o.SimulatorURL), carrier: rand.Text()[:8],
 		draining: make(chan struct{}), previews: o.Previews,
 	}
+	if c.peers != nil {
+		c.carrier, c.remoteKeys = c.peers.Self, auth.Remote(c.peers.Lanes)
+	}
+	for _, secret := range o.AdminKeys {
+		c.admins = append(c.admins, auth.Digest(secret))
+	}
 	c.life, c.abort = context.WithCancelCause(context.WithoutCancel(ctx))
-	if c.control, err = openControl(ctx, o.Journal, o.AdminKeys); err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			c.Close(ctx)
-		}
-	}()
-	lanes, err := o.Journal.Lanes(ctx, journal.Ledger, o.Config.Load().Runtime.Lanes.Ledger)
-	if err != nil {
-		return nil, err
-	}
-	for n := range lanes {
-		b, err := openBook(ctx, o.Journal, n, o.Config, c.draining)
-		if err != nil {
-			return nil, err
-		}
-		c.books = append(c.books, b)
-		if err := b.recover(ctx); err != nil {
-			return nil, fmt.Errorf("recover the ledger: %w", err)
-		}
-	}
-	c.sweeper.Go(c.sweep)
-	return c, nil
+	lanes, err := o.Journal.Lanes(ctx, journal.Ledger, 1)
+	c.knowLane(lanes - 1)
+	return c, err
 }
 
 // RegisterInternal serves what Stipend's own services call.
 func (c *Controller) RegisterInternal(server *connect.Server) {
 	stipendv1connect.RegisterControllerServiceHandler(server, internalService{c})
+	stipendv1connect.RegisterLaneServiceHandler(server, laneService{c})
 }
 
 // RegisterPublic serves what users call.
 func (c *Controller) RegisterPublic(server *connect.Server) {
-	stipendv1connect.RegisterKeyServiceHandler(server, keyService{c.control})
+	stipendv1connect.RegisterKeyServiceHandler(server, keyService{c})
 	stipendv1connect.RegisterAccountServiceHandler(server, accountService{c})
 	stipendv1connect.RegisterHoldServiceHandler(server, holdService{c})
 	stipendv1connect.RegisterJobServiceHandler(server, jobService{c})
-}
-
-// Lanes lists the lanes that the controller cannot work without.
-func (c *Controller) Lanes() []*journal.Lane {
-	lanes := []*journal.Lane{c.control.lane}
-	for _, b := range c.books {
-		lanes = append(lanes, b.lane)
-	}
-	return lanes
-}
-
-// book returns a tenant's ledger lane, and gives a new tenant one.
-func (c *Controller) book(ctx context.Context, tenant string) (*book, error) {
-	lane, err := c.control.assign(ctx, tenant, len(c.books))
-	if err != nil {
-		return nil, err
-	}
-	return c.books[lane], nil
-}
-
-// search shows fn each book that has accounts within a scope, until it fails.
-func (c *Controller) search(ctx context.Context, scope principal.Path, fn func(*journal.Tx, *book) error) error {
-	books := c.books
-	if scope != "" {
-		b, err := c.book(ctx, scope.Tenant())
-		if err != nil {
-			return err
-		}
-		books = []*book{b}
-	}
-	for _, b := range books {
-		if err := b.answer(ctx, func(tx *journal.Tx) error { return fn(tx, b) }); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // begin counts a call as in flight, unless the controller is draining. The caller ends it with c.carrying.Done.
@@ -159,20 +128,6 @@ func (c *Controller) begin() error {
 	}
 }
 
-// sweep enforces the deadlines of holds and idle runs.
-func (c *Controller) sweep() {
-	for tick := time.Tick(time.Second); ; {
-		select {
-		case <-c.life.Done():
-			return
-		case <-tick:
-		}
-		for _, b := range c.books {
-			b.sweep(func(h *pb.Hold) bool { return h.GetCarrier() != c.carrier })
-		}
-	}
-}
-
 // Drain admits no more calls, and waits for those in flight. When the context ends, it cuts them off as unconfirmed.
 func (c *Controller) Drain(ctx context.Context) {
 	c.drain.Do(func() {
@@ -184,14 +139,5 @@ func (c *Controller) Drain(ctx context.Context) {
 	defer context.AfterFunc(ctx, cut)()
 	c.carrying.Wait()
 	cut()
-	c.sweeper.Wait()
-}
-
-// Close gives up the lanes.
-func (c *Controller) Close(ctx context.Context) {
-	c.Drain(ctx)
-	for _, lane := range c.Lanes() {
-		lane.Close(ctx)
-	}
 	c.providers.Close()
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"connectrpc.com/connect/v2"
@@ -17,26 +16,24 @@ import (
 )
 
 func (s accountService) ListUnconfirmed(ctx context.Context, req *pb.ListUnconfirmedRequest) (*pb.ListUnconfirmedResponse, error) {
-	scope, limit, err := listing(ctx, req.GetPrincipal(), req.GetPageSize())
+	l, err := s.listing(ctx, req.GetPrincipal(), req.GetPageSize(), req.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
-	var charges []*pb.Charge
-	err = s.search(ctx, scope, func(_ *journal.Tx, b *book) error {
-		for _, hold := range b.state.View().GetHolds() {
-			if hold.GetUnconfirmed() != nil && scope.Covers(principal.Path(hold.GetPrincipal())) {
-				charges = append(charges, hold.GetUnconfirmed())
+	charges := map[string]*pb.Charge{}
+	_, places, next, err := l.page(ctx, func(b *book, add func(payer, place string)) {
+		for id, hold := range b.state.View().GetHolds() {
+			if hold.GetUnconfirmed() != nil {
+				place := fmt.Sprintf("%016x-%s", hold.GetTime(), id)
+				charges[place] = hold.GetUnconfirmed()
+				add(hold.GetPrincipal(), place)
 			}
 		}
-		return nil
 	})
-	places := make(map[*pb.Charge]string, len(charges))
-	for _, charge := range charges {
-		places[charge] = fmt.Sprintf("%016x-%s", charge.GetTime().AsTime().UnixNano(), charge.GetId())
+	response := &pb.ListUnconfirmedResponse{Currency: s.config.Load().Pricing.Currency, NextPageToken: next}
+	for _, place := range places {
+		response.Charges = append(response.Charges, charges[place])
 	}
-	charges = slices.DeleteFunc(charges, func(c *pb.Charge) bool { return places[c] <= req.GetPageToken() })
-	response := &pb.ListUnconfirmedResponse{Currency: s.config.Load().Pricing.Currency}
-	response.Charges, response.NextPageToken = page(charges, limit, func(c *pb.Charge) string { return places[c] })
 	return response, err
 }
 
@@ -52,21 +49,21 @@ func (s accountService) CorrectCharge(ctx context.Context, req *pb.CorrectCharge
 		return nil, rpc.Invalid("give a reason, such as the invoice line that shows the cost")
 	}
 	response := new(pb.CorrectChargeResponse)
-	err = s.search(ctx, caller.Scope, func(tx *journal.Tx, b *book) error {
+	err = s.search(ctx, caller.Scope, 0, func(tx *journal.Tx, b *book) (found bool, err error) {
 		unconfirmed := b.state.View().GetHolds()[req.GetChargeId()].GetUnconfirmed()
 		payer := principal.Path(unconfirmed.GetPrincipal())
 		if unconfirmed == nil || !caller.Scope.Covers(payer) {
-			return nil
+			return false, nil
 		}
 		if err := operates(caller, payer.Tenant()); err != nil {
-			return err
+			return true, err
 		}
 		response.Charge = &pb.Charge{Note: req.GetReason(), CorrectedBy: caller.KeyID, AnsweredBy: unconfirmed.GetAnsweredBy(), Usage: unconfirmed.GetUsage()}
 		events, err := b.state.Settle(tx.Now, b.rules(), req.GetChargeId(), cost, &pb.Charged{Charge: response.GetCharge()})
 		if err == nil {
 			b.closeHold(tx, req.GetChargeId(), events, false)
 		}
-		return coded(err)
+		return true, coded(err)
 	})
 	if err == nil && response.GetCharge() == nil {
 		err = connect.Errorf(connect.CodeNotFound, "no unconfirmed charge has the id %.60q: see `stipend unconfirmed list`", req.GetChargeId())

@@ -13,7 +13,6 @@ import (
 
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/policy"
 	"github.com/stipend-run/stipend/pkg/rpc"
@@ -77,8 +76,8 @@ func (p *passage) enter(c *Controller) error {
 		return err
 	}
 	p.forOneCall(terms.Budget)
-	if parent := p.in.Header.Get("Traceparent"); p.opened != nil && len(parent) <= maxTraceparent {
-		p.opened.Traceparent = parent
+	if parent := p.in.Header.Get("Traceparent"); p.opening.GetOpened() != nil && len(parent) <= maxTraceparent {
+		p.opening.Opened.Traceparent = parent
 	}
 	if p.kind = terms.Kind; p.config.Simulated {
 		p.out.Header().Set("Stipend-Simulated", "true")
@@ -107,21 +106,18 @@ func (p *passage) call() error {
 	if err != nil {
 		return err
 	}
-	call := &call{config: p.config, book: p.book, attempt: ledger.Attempt{Call: policy.Call{Kind: p.kind, External: true}}}
+	call := &call{config: p.config, lane: p.lane, opening: p.opening, attempt: ledger.Attempt{RunID: p.runID, Call: policy.Call{Kind: p.kind, External: true}}}
 	if err := call.routeOutside(request); err != nil {
 		call.routes, call.attempt.Unbounded = nil, err.Error()
 	}
-	if call.stored, err = p.stored(request.StoredIDs()); err != nil {
-		return err
-	}
-	header := p.out.Header()
-	call.open = func(tx *journal.Tx) error {
-		err := p.open(tx)
-		call.attempt.RunID = p.runID
-		return err
+	ctx, header := p.in.Context(), p.out.Header()
+	if ids := request.StoredIDs(); len(ids) > 0 {
+		if call.stored, err = p.consult(ctx, &pb.ConsultRequest{Lane: int32(p.lane), Payer: string(p.payer), StoredIds: ids}); err != nil {
+			return err
+		}
 	}
 	call.held = func(hold *pb.Hold) {
-		header["Stipend-Run-Id"], header["Stipend-Model"] = []string{p.runID}, []string{hold.GetModel()}
+		header["Stipend-Run-Id"], header["Stipend-Model"] = []string{call.attempt.RunID}, []string{hold.GetModel()}
 		if hold.GetMaxTokens() > 0 {
 			header["Stipend-Max-Tokens"] = []string{strconv.Itoa(int(hold.GetMaxTokens()))}
 		}
@@ -131,38 +127,18 @@ func (p *passage) call() error {
 		p.out.Stream(data)
 	}
 
-	ctx := p.in.Context()
 	done, err := p.carry(ctx, call)
 	for err == nil && done.again {
 		done, err = p.carry(ctx, call)
 	}
-	if done.exchange == nil {
-		if err = cmp.Or(err, p.unheld(context.WithoutCancel(ctx))); err == nil {
-			header["Stipend-Run-Id"], err = []string{p.runID}, p.refused(done.Outcome)
-		}
-	}
 	if err != nil {
 		return err
+	} else if done.Refusal != nil {
+		header["Stipend-Run-Id"] = []string{call.attempt.RunID}
+		return p.refused(call.attempt.RunID, done.Outcome)
 	}
-	header["Stipend-Cost"], header["Stipend-Remaining"] = []string{cmp.Or(done.charge.GetCost(), "0")}, []string{done.remaining.String()}
+	header["Stipend-Cost"], header["Stipend-Remaining"] = []string{done.cost.String()}, []string{done.remaining.String()}
 	return p.pass(done.exchange)
-}
-
-// stored looks up the sizes of the provider's stored context that passed through here for this tenant.
-func (p *passage) stored(ids []string) (sizes map[string]int64, err error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	sizes = make(map[string]int64, len(ids))
-	_, err = p.book.lane.Update(func(*journal.Tx) error {
-		for _, id := range ids {
-			if tokens, ok := p.book.state.View().GetStored()[ledger.Scoped(p.payer.Tenant(), id)]; ok {
-				sizes[id] = int64(tokens)
-			}
-		}
-		return nil
-	})
-	return sizes, err
 }
 
 // pass sends what is left of the provider's reply, or says why there is none.
@@ -197,7 +173,7 @@ func (p *passage) countTokens() error {
 	if err := call.routeOutside(request); err != nil {
 		return rpc.Invalid("%v", err)
 	}
-	if _, err := p.book.lane.Update(func(tx *journal.Tx) error { return p.rates.take(tx.Now, p.book, p.payer) }); err != nil {
+	if _, err := p.consult(p.in.Context(), &pb.ConsultRequest{Lane: int32(p.lane), Payer: string(p.payer), Count: true}); err != nil {
 		return err
 	}
 	return p.pass(p.providers.CountTokens(p.in.Context(), request, call.routes[0].model))

@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -26,9 +25,6 @@ const (
 
 // holdService takes and closes the holds of outside spenders, who make their own calls.
 type holdService struct{ *Controller }
-
-// errRepeated ends a transaction that found the request's hold, before it opens a run.
-var errRepeated = errors.New("the request has a hold")
 
 func (s holdService) Hold(ctx context.Context, req *pb.HoldRequest) (*pb.HoldResponse, error) {
 	caller, err := auth.Require(ctx, pb.Right_RIGHT_RUN)
@@ -58,27 +54,21 @@ func (s holdService) Hold(ctx context.Context, req *pb.HoldRequest) (*pb.HoldRes
 	}
 	t.forOneCall(req.GetBudget())
 
-	var earlier string
-	outcome, err := t.book.admit(ctx, attempt, func(tx *journal.Tx) error {
-		if earlier = t.book.state.Requested(string(t.payer), attempt.RequestID); earlier != "" {
-			return errRepeated
-		}
-		err := t.open(tx)
-		attempt.RunID = t.runID
-		return err
-	})
-	if outcome.Hold == nil {
-		err = cmp.Or(err, t.unheld(ctx))
+	b, err := s.bookAt(ctx, t.lane)
+	if err != nil {
+		return nil, err
 	}
-	switch earlier = cmp.Or(earlier, outcome.Repeats); {
-	case earlier != "":
-		return t.book.repeated(ctx, earlier, amount)
+	attempt.RunID = t.runID
+	switch outcome, err := b.admitFor(ctx, attempt, t.opening); {
 	case err != nil:
 		return nil, coded(err)
+	case outcome.Repeats != "":
+		return b.repeated(ctx, outcome.Repeats, amount)
 	case outcome.Refusal != nil:
-		return nil, t.refused(outcome)
+		return nil, t.refused(attempt.RunID, outcome)
+	default:
+		return &pb.HoldResponse{Hold: outcome.Hold, RunId: attempt.RunID}, nil
 	}
-	return &pb.HoldResponse{Hold: outcome.Hold, RunId: t.runID}, nil
 }
 
 // repeated answers a request that has had its hold. Only an open hold is leave to spend.
@@ -131,18 +121,18 @@ func (s holdService) resolve(ctx context.Context, holdID string, decide func(*jo
 	if err != nil {
 		return nil, err
 	}
-	err = s.search(ctx, caller.Scope, func(tx *journal.Tx, b *book) error {
+	err = s.search(ctx, caller.Scope, 0, func(tx *journal.Tx, b *book) (found bool, err error) {
 		if hold := b.state.View().GetHolds()[holdID]; ledger.Outside(hold.GetHold()) && caller.Scope.Covers(principal.Path(hold.GetPrincipal())) {
 			events, err := decide(tx, b)
 			if err != nil {
-				return coded(err)
+				return true, coded(err)
 			}
 			b.closeHold(tx, holdID, events, true)
 		}
-		if found := b.state.View().GetReceipts()[holdID]; found != nil && caller.Scope.Covers(principal.Path(found.GetPrincipal())) {
-			receipt = found
+		if kept := b.state.View().GetReceipts()[holdID]; kept != nil && caller.Scope.Covers(principal.Path(kept.GetPrincipal())) {
+			receipt = kept
 		}
-		return nil
+		return receipt != nil, nil
 	})
 	if err == nil && receipt == nil {
 		err = connect.Errorf(connect.CodeNotFound, "no hold from HoldService has the id %.60q, or it closed more than %v ago", holdID, ledger.ReceiptWindow)

@@ -83,7 +83,7 @@ func (s internalService) OpenRun(ctx context.Context, req *pb.OpenRunRequest) (*
 	response := new(pb.OpenRunResponse)
 	return response, b.lane.Commit(ctx, func(tx *journal.Tx) (err error) {
 		if opened.GetParent() == nil { // a sub-run is no request
-			err = s.rates.take(tx.Now, b, payer.Full())
+			err = b.count(tx.Now, payer.Full())
 		}
 		if err == nil {
 			response.RunId, err = b.openRun(tx, req.GetRun().GetId(), opened)
@@ -115,20 +115,20 @@ func (s internalService) CloseRun(ctx context.Context, req *pb.CloseRunRequest) 
 	return &pb.CloseRunResponse{}, b.close(ctx, req.GetRun().GetId(), why, req.GetWait())
 }
 
-func (s internalService) ListOpenRuns(ctx context.Context, _ *pb.ListOpenRunsRequest) (*pb.ListOpenRunsResponse, error) {
-	response := new(pb.ListOpenRunsResponse)
-	var err error
-	for _, b := range s.books {
-		err = errors.Join(err, b.lane.Commit(ctx, func(*journal.Tx) error {
-			for id, run := range b.state.View().GetRuns() {
-				if opened := run.GetOpened(); opened.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL {
-					response.Runs = append(response.Runs, &pb.RunRef{Tenant: principal.Path(opened.GetPrincipal()).Tenant(), Id: id})
-				}
-			}
-			return nil
-		}))
+func (s internalService) ListOpenRuns(ctx context.Context, req *pb.ListOpenRunsRequest) (*pb.ListOpenRunsResponse, error) {
+	b, err := s.bookAt(ctx, int(req.GetLane()))
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	response := &pb.ListOpenRunsResponse{More: b.number+1 < s.lanes()}
+	return response, b.lane.Commit(ctx, func(*journal.Tx) error {
+		for id, run := range b.state.View().GetRuns() {
+			if opened := run.GetOpened(); opened.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL {
+				response.Runs = append(response.Runs, &pb.RunRef{Tenant: principal.Path(opened.GetPrincipal()).Tenant(), Id: id})
+			}
+		}
+		return nil
+	})
 }
 
 // read shows an open run to fn, and returns once what it saw is on disk.

@@ -28,13 +28,17 @@ var errDeadRunKey = connect.NewError(connect.CodeUnauthenticated, "this run key 
 type jobService struct{ *Controller }
 
 // withRunKey shows fn the run of a live run key.
-func (c *Controller) withRunKey(secret string, fn func(tx *journal.Tx, b *book, runID string) error) error {
+func (c *Controller) withRunKey(ctx context.Context, secret string, fn func(tx *journal.Tx, b *book, runID string) error) error {
 	parts := strings.SplitN(strings.TrimPrefix(secret, runKeyPrefix), "_", 3)
 	lane, err := strconv.ParseUint(parts[0], 10, 16)
-	if err != nil || len(parts) < 3 || int(lane) >= len(c.books) {
+	if err != nil || len(parts) < 3 || int(lane) >= c.lanes() {
 		return errDeadRunKey
 	}
-	b, runID, digest := c.books[lane], parts[1], auth.Digest(secret)
+	b, err := c.bookAt(ctx, int(lane))
+	if err != nil {
+		return err
+	}
+	runID, digest := parts[1], auth.Digest(secret)
 	_, err = b.lane.Update(func(tx *journal.Tx) error {
 		if !slices.Contains(b.run(runID).GetKeys(), digest) {
 			return errDeadRunKey
@@ -44,8 +48,8 @@ func (c *Controller) withRunKey(secret string, fn func(tx *journal.Tx, b *book, 
 	return err
 }
 
-func (c *Controller) verifyRunKey(secret string) (id auth.Identity, err error) {
-	err = c.withRunKey(secret, func(_ *journal.Tx, b *book, runID string) error {
+func (c *Controller) verifyRunKey(ctx context.Context, secret string) (id auth.Identity, err error) {
+	err = c.withRunKey(ctx, secret, func(_ *journal.Tx, b *book, runID string) error {
 		id = auth.Identity{KeyID: runID, RunID: runID, Scope: principal.Path(b.run(runID).GetOpened().GetPrincipal())}
 		return nil
 	})
@@ -61,14 +65,19 @@ func (s jobService) OpenJob(ctx context.Context, req *pb.OpenJobRequest) (*pb.Op
 	if err != nil {
 		return nil, err
 	}
+	b, err := s.bookAt(ctx, t.lane)
+	if err != nil {
+		return nil, err
+	}
 	response := &pb.OpenJobResponse{ProviderKeyEnvs: t.config.SecretEnvs()}
-	return response, t.book.answer(ctx, func(tx *journal.Tx) error {
-		if err := t.open(tx); err != nil {
+	return response, b.answer(ctx, func(tx *journal.Tx) error {
+		runID, err := b.open(tx, t.runID, t.opening)
+		if err != nil {
 			return err
 		}
-		response.RunKey = fmt.Sprintf("%s%d_%s_%s", runKeyPrefix, slices.Index(s.books, t.book), t.runID, rand.Text())
-		tx.Emit(t.book.state.ChangeKey(t.runID, &pb.RunKeyChanged{Digest: auth.Digest(response.GetRunKey()), IssuedBy: caller.KeyID})...)
-		response.Status = jobStatus(t.runID, t.book.run(t.runID))
+		response.RunKey = fmt.Sprintf("%s%d_%s_%s", runKeyPrefix, b.number, runID, rand.Text())
+		tx.Emit(b.state.ChangeKey(runID, &pb.RunKeyChanged{Digest: auth.Digest(response.GetRunKey()), IssuedBy: caller.KeyID})...)
+		response.Status = jobStatus(runID, b.run(runID))
 		return nil
 	})
 }
@@ -84,7 +93,7 @@ func (s jobService) CloseJob(ctx context.Context, req *pb.CloseJobRequest) (*pb.
 		runID    string
 		inFlight []chan struct{}
 	)
-	if err := s.withRunKey(req.GetRunKey(), func(tx *journal.Tx, its *book, id string) error {
+	if err := s.withRunKey(ctx, req.GetRunKey(), func(tx *journal.Tx, its *book, id string) error {
 		if b, runID, run = its, id, its.run(id); !caller.Scope.Covers(principal.Path(run.GetOpened().GetPrincipal())) {
 			return errDeadRunKey
 		}

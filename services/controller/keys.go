@@ -17,7 +17,16 @@ import (
 	"github.com/stipend-run/stipend/pkg/rpc"
 )
 
-type keyService struct{ *control }
+type keyService struct{ *Controller }
+
+// commit decides on the control lane.
+func (s keyService) commit(ctx context.Context, fn func(*journal.Tx, *control) error) error {
+	keys, err := s.keys(ctx)
+	if err != nil {
+		return err
+	}
+	return keys.lane.Commit(ctx, func(tx *journal.Tx) error { return fn(tx, keys) })
+}
 
 func (s keyService) CreateKey(ctx context.Context, req *pb.CreateKeyRequest) (*pb.CreateKeyResponse, error) {
 	caller, err := auth.Require(ctx, pb.Right_RIGHT_ADMIN)
@@ -49,7 +58,7 @@ func (s keyService) CreateKey(ctx context.Context, req *pb.CreateKeyRequest) (*p
 
 	secret := auth.NewSecret()
 	key := &pb.Key{Id: "key-" + strings.ToLower(rand.Text()[:12]), Principal: string(path), Rights: rights, Name: req.GetName(), CreatedBy: caller.KeyID}
-	return &pb.CreateKeyResponse{Secret: secret, Key: key}, s.lane.Commit(ctx, func(tx *journal.Tx) error {
+	return &pb.CreateKeyResponse{Secret: secret, Key: key}, s.commit(ctx, func(tx *journal.Tx, _ *control) error {
 		key.Created = timestamppb.New(tx.Now)
 		expires := caller.Expires
 		if asked := tx.Now.Add(req.GetTtl().AsDuration()); req.GetTtl() != nil && (expires.IsZero() || asked.Before(expires)) {
@@ -73,8 +82,8 @@ func (s keyService) ListKeys(ctx context.Context, req *pb.ListKeysRequest) (*pb.
 		return nil, err
 	}
 	var keys []*pb.Key
-	err = s.lane.Commit(ctx, func(*journal.Tx) error {
-		for _, key := range s.state.GetKeys() {
+	err = s.commit(ctx, func(_ *journal.Tx, c *control) error {
+		for _, key := range c.state.GetKeys() {
 			if scope.Covers(principal.Path(key.GetPrincipal())) {
 				keys = append(keys, key)
 			}
@@ -93,9 +102,9 @@ func (s keyService) RevokeKey(ctx context.Context, req *pb.RevokeKeyRequest) (*p
 		return nil, err
 	}
 	response := new(pb.RevokeKeyResponse)
-	return response, s.lane.Commit(ctx, func(tx *journal.Tx) error {
-		digest := s.digests[req.GetKeyId()]
-		key := s.state.GetKeys()[digest]
+	return response, s.commit(ctx, func(tx *journal.Tx, c *control) error {
+		digest := c.digests[req.GetKeyId()]
+		key := c.state.GetKeys()[digest]
 		path := principal.Path(key.GetPrincipal())
 		if key == nil || !caller.Scope.Covers(path) {
 			return connect.Errorf(connect.CodeNotFound, "no key has the id %.40q: see `stipend keys list`", req.GetKeyId())
@@ -103,7 +112,7 @@ func (s keyService) RevokeKey(ctx context.Context, req *pb.RevokeKeyRequest) (*p
 		if key.GetRevoked() == nil {
 			tx.Emit(&pb.Event{Tenant: path.Tenant(), Kind: &pb.Event_KeyRevoked{KeyRevoked: &pb.KeyRevoked{KeyId: key.GetId(), By: caller.KeyID}}})
 		}
-		response.Key = s.state.GetKeys()[digest]
+		response.Key = c.state.GetKeys()[digest]
 		return nil
 	})
 }

@@ -26,12 +26,11 @@ type tab struct {
 	*Controller
 	caller auth.Identity
 	config *config.Config
-	book   *book
 	payer  principal.Path
-	// opened describes the run, should it be new. It is nil for a run key.
-	opened *pb.RunOpened
-	// runID is known once the tab has been opened.
-	runID string
+	lane   int
+	// opening describes the run, and runID names it, should it be new.
+	opening *pb.Opening
+	runID   string
 }
 
 // tab checks who is to pay, and under which ceiling. Nothing is opened yet.
@@ -40,10 +39,11 @@ func (c *Controller) tab(ctx context.Context, caller auth.Identity, requested, b
 	if t.payer, err = caller.Narrow(requested); err != nil {
 		return nil, err
 	}
-	switch t.payer = t.payer.Full(); {
+	t.payer = t.payer.Full()
+	switch t.opening = (&pb.Opening{Payer: string(t.payer)}); {
 	case caller.RunID == "":
 		if err = caller.Need(pb.Right_RIGHT_RUN); err == nil {
-			t.opened, err = opening(t.config, pb.RunKind_RUN_KIND_EXTERNAL, t.payer, budget, jobKey)
+			t.opening.Opened, err = opening(t.config, pb.RunKind_RUN_KIND_EXTERNAL, t.payer, budget, jobKey)
 		}
 	case budget != "" || jobKey != "":
 		err = connect.NewError(connect.CodePermissionDenied, "a run key spends inside its own run, so it takes no budget and no job key")
@@ -51,44 +51,37 @@ func (c *Controller) tab(ctx context.Context, caller auth.Identity, requested, b
 	if err != nil {
 		return nil, err
 	}
-	if t.opened != nil {
-		t.opened.Idle = durationpb.New(t.config.Budgets.JobIdle)
+	if caller.RunID == "" {
+		t.runID, t.opening.Opened.Idle = runid.External(), durationpb.New(t.config.Budgets.JobIdle)
 	}
-	t.book, err = c.book(ctx, t.payer.Tenant())
+	t.lane, err = c.laneOf(ctx, t.payer.Tenant())
 	return t, err
 }
 
 // forOneCall makes a run that has no job key close with its call. Without a budget, its ceiling is that call's hold.
 func (t *tab) forOneCall(budget string) {
-	if t.opened == nil || t.opened.GetJobKey() != "" {
+	opened := t.opening.GetOpened()
+	if opened == nil || opened.GetJobKey() != "" {
 		return
 	}
-	t.opened.Single, t.opened.Idle = true, durationpb.New(t.config.Budgets.MaxWait+singleIdle)
+	opened.Single, opened.Idle = true, durationpb.New(t.config.Budgets.MaxWait+singleIdle)
 	if budget == "" {
-		t.opened.Budget = ""
+		opened.Budget = ""
 	}
 }
 
-// open counts the request against the rate limits, and opens its run or finds it.
-func (t *tab) open(tx *journal.Tx) (err error) {
-	if err = t.rates.take(tx.Now, t.book, t.payer); err == nil && t.opened != nil {
-		t.runID, err = t.book.openRun(tx, runid.External(), t.opened)
+// open counts a request against the rate limits, and opens its run or finds it.
+func (b *book) open(tx *journal.Tx, runID string, o *pb.Opening) (string, error) {
+	if err := b.count(tx.Now, principal.Path(o.GetPayer())); err != nil || o.GetOpened() == nil {
+		return runID, err
 	}
-	return err
-}
-
-// unheld closes the run of a single call that got no hold. One that did closes with its hold.
-func (t *tab) unheld(ctx context.Context) error {
-	if !t.opened.GetSingle() || t.runID == "" {
-		return nil
-	}
-	return t.book.close(ctx, t.runID, ledger.Done, false)
+	return b.openRun(tx, runID, o.GetOpened())
 }
 
 // refused is the error for a refusal. It shows a balance above the run only to a key that may read that account.
-func (t *tab) refused(outcome ledger.Outcome) error {
+func (t *tab) refused(runID string, outcome ledger.Outcome) error {
 	refusal := outcome.Refusal
-	message, code := fmt.Sprintf("run %s of %s: %s", t.runID, t.payer, refusal.GetReason()), connect.CodeResourceExhausted
+	message, code := fmt.Sprintf("run %s of %s: %s", runID, t.payer, refusal.GetReason()), connect.CodeResourceExhausted
 	switch refusal.GetCause() {
 	case pb.Cause_CAUSE_UNBOUNDED:
 		message, code = refusal.GetReason(), connect.CodeInvalidArgument

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/journal"
@@ -35,13 +34,26 @@ func (s internalService) HoldTool(ctx context.Context, req *pb.HoldToolRequest) 
 			Kind:   req.GetKind(), Hops: int64(req.GetHops()), Depth: req.GetDepth(), FanOut: req.GetFanOut(),
 		},
 	}
+	// An attempt has one hold, however often it asks: an executor that has been replaced may still be asking.
+	var earlier string
 	outcome, err := b.admit(ctx, attempt, func(tx *journal.Tx) error {
-		unused := b.state.ToolHold(attempt.RunID, attempt.CallID, attempt.Turn)
-		if events, err := b.state.Release(&pb.Released{HoldId: unused, Reason: "the tool was never called"}); err == nil {
-			b.closeHold(tx, unused, events, false)
+		id := b.state.ToolHold(attempt.RunID, attempt.CallID, attempt.Turn)
+		switch hold, amount := b.state.View().GetHolds()[id], money.Of(req.GetAmount()); {
+		case id == "" || amount == 0:
+		case hold == nil:
+			return ledger.ErrClosed
+		case money.Amount(hold.GetAmount()) == amount:
+			earlier = id
+			return errRepeated
+		default:
+			events, _ := b.state.Release(&pb.Released{HoldId: id, Reason: "the tool's price changed before it was called"})
+			b.closeHold(tx, id, events, false)
 		}
 		return nil
 	})
+	if earlier != "" {
+		return &pb.HoldToolResponse{HoldId: earlier}, b.sync(ctx)
+	}
 	return &pb.HoldToolResponse{HoldId: outcome.Hold.GetId(), Refusal: outcome.Refusal}, coded(err)
 }
 
@@ -50,28 +62,12 @@ func (s internalService) SettleTool(ctx context.Context, req *pb.SettleToolReque
 	if err != nil {
 		return nil, err
 	}
-	id, response := req.GetHoldId(), new(pb.SettleToolResponse)
-	return response, b.lane.Commit(ctx, func(tx *journal.Tx) (err error) {
-		var events []*pb.Event
-		charged := &pb.Charged{Charge: &pb.Charge{Note: req.GetNote()}}
-		switch {
-		case req.GetRelease():
-			events, err = b.state.Release(&pb.Released{HoldId: id, Reason: req.GetNote()})
-		case req.GetCost() != "":
-			if events, err = b.state.Settle(tx.Now, b.rules(), id, money.Of(req.GetCost()), charged); !errors.Is(err, ledger.ErrOutOfRange) {
-				break
-			}
-			charged.Charge.Note = "the reported cost is out of range"
-			fallthrough
-		default:
-			events, err = b.state.Unconfirm(tx.Now, b.rules(), id, charged), nil
-		}
-		if err == nil { // or else the hold has been closed before
-			b.closeHold(tx, id, events, false)
-		}
-		if run := b.run(req.GetRun().GetId()); run.GetHalted() {
-			response.Halted = run.GetExhausted()
-		}
-		return nil
-	})
+	closing := &pb.CloseHoldRequest{RunId: req.GetRun().GetId(), HoldId: req.GetHoldId(), Charged: &pb.Charged{Charge: &pb.Charge{Note: req.GetNote()}}}
+	if req.GetRelease() {
+		closing.Released = new(req.GetNote())
+	} else if req.GetCost() != "" {
+		closing.Cost = new(int64(money.Of(req.GetCost())))
+	}
+	closed, err := b.resolve(ctx, closing)
+	return &pb.SettleToolResponse{Halted: closed.GetHalted()}, err
 }

@@ -83,7 +83,7 @@ func (d *driver) drive(ctx context.Context, recovering bool) {
 		err = d.end(ctx)
 	}
 	d.tasks.Wait()
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !journal.Gone(err) {
 		d.executor.Log.Error("a run cannot go on until the next start", "run", d.ref.GetId(), "error", err)
 	}
 	d.executor.mu.Lock()

@@ -40,6 +40,10 @@ func (s runService) ResolveApproval(ctx context.Context, req *pb.ResolveApproval
 	if req.GetApprove() {
 		answer.State = pb.ApprovalState_APPROVAL_STATE_APPROVED
 	}
+	l, err := s.laneOf(ctx, runID)
+	if err != nil {
+		return nil, err
+	}
 	if d := s.driver(runID); d != nil {
 		if err := d.answerApproval(ctx, id, req.GetDigest(), answer); err != nil {
 			return nil, err
@@ -51,7 +55,7 @@ func (s runService) ResolveApproval(ctx context.Context, req *pb.ResolveApproval
 		return nil, err
 	case state == pb.ApprovalState_APPROVAL_STATE_UNSPECIFIED:
 		return nil, connect.Errorf(connect.CodeNotFound, "no approval has the id %.80q", id)
-	case state == pb.ApprovalState_APPROVAL_STATE_PENDING && s.life.Err() != nil:
+	case state == pb.ApprovalState_APPROVAL_STATE_PENDING && l.stopped() != nil:
 		return nil, rpc.ErrStopping
 	case state == pb.ApprovalState_APPROVAL_STATE_PENDING:
 		return nil, connect.Errorf(connect.CodeFailedPrecondition, "approval %s was dropped: its node has been canceled", id)
@@ -108,7 +112,7 @@ func (s runService) TopUpRun(ctx context.Context, req *pb.TopUpRunRequest) (*pb.
 		if graph.Terminal(run.GetState()) {
 			return nil, connect.Errorf(connect.CodeFailedPrecondition, "run %s has ended: fork it with the new budget, or start runs with pause", run.GetId())
 		}
-		if err := s.topUp(run, total, caller.KeyID); err != nil {
+		if err := s.topUp(ctx, run, total, caller.KeyID); err != nil {
 			return nil, err
 		}
 	}
@@ -117,14 +121,21 @@ func (s runService) TopUpRun(ctx context.Context, req *pb.TopUpRunRequest) (*pb.
 }
 
 // topUp does not heed the caller, who could otherwise leave a run paused with money to spend.
-func (e *Executor) topUp(run *pb.Run, total money.Amount, by string) error {
+func (e *Executor) topUp(ctx context.Context, run *pb.Run, total money.Amount, by string) error {
+	if run.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL {
+		l, err := e.laneOf(ctx, run.GetId())
+		if err != nil {
+			return err
+		}
+		ctx = l.life
+	}
 	ref := &pb.RunRef{Tenant: principal.Path(run.GetPrincipal()).Tenant(), Id: run.GetId()}
-	response, err := e.Controller.RaiseCeiling(e.life, &pb.RaiseCeilingRequest{Run: ref, Budget: total.String(), By: by})
+	response, err := e.Controller.RaiseCeiling(ctx, &pb.RaiseCeilingRequest{Run: ref, Budget: total.String(), By: by})
 	d := e.driver(run.GetId())
 	if err != nil || !response.GetRaised() || d == nil {
 		return err
 	}
-	return d.lane.Commit(e.life, func(tx *journal.Tx) error {
+	return d.lane.Commit(ctx, func(tx *journal.Tx) error {
 		if d.stopping == nil {
 			d.unpause(tx, &pb.RunResumed{ToppedUp: true})
 		}

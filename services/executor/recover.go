@@ -87,7 +87,7 @@ func (d *driver) leftovers() map[string]leftovers {
 
 // clear ends what a node has left behind, once it will do no more itself.
 func (d *driver) clear(node string, left leftovers) {
-	if len(left.calls)+len(left.subRuns) == 0 || d.executor.life.Err() != nil {
+	if len(left.calls)+len(left.subRuns) == 0 || d.lane.life.Err() != nil {
 		return
 	}
 	canceled, cancel := context.WithCancel(context.Background())
@@ -95,5 +95,5 @@ func (d *driver) clear(node string, left leftovers) {
 	for _, subject := range left.subRuns {
 		_, _ = d.join(canceled, subject) // it fails only if the server stops
 	}
-	d.tidy(d.executor.life, node, left.calls)
+	d.tidy(d.lane.life, node, left.calls)
 }

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -181,18 +182,16 @@ func (e *Executor) cancel(ctx context.Context, run *pb.Run, reason string) error
 	if _, err := e.view.Await(ctx, run.GetId(), view.Started); err != nil {
 		return err
 	}
+	l, err := e.laneOf(ctx, run.GetId())
 	d := e.driver(run.GetId())
-	if d == nil { // it has ended, unless the executor has stopped driving it
-		if e.life.Err() != nil {
-			return rpc.ErrStopping
-		}
-		return nil
+	if d == nil || err != nil { // it has ended, unless the executor has stopped driving it
+		return cmp.Or(err, l.stopped())
 	}
 	d.cancel(reason)
 	select {
 	case <-d.sealed:
 		return nil
-	case <-e.life.Done():
+	case <-l.life.Done():
 		return rpc.ErrStopping
 	case <-ctx.Done():
 		return ctx.Err()

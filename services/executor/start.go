@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"strings"
 
 	"connectrpc.com/connect/v2"
@@ -12,6 +13,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/rpc"
@@ -54,7 +56,6 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 	if l := open.GetLimits(); min(l.GetMaxTokens(), int64(l.GetMaxHops()), int64(l.GetMaxDuration().AsDuration()), int64(l.GetMaxDepth()), int64(l.GetMaxFanOut())) < 0 {
 		return nil, rpc.Invalid("a limit is below zero")
 	}
-	open.Run = &pb.RunRef{Tenant: principal.Path(started.GetPrincipal()).Tenant(), Id: runid.New(int(s.turn.Add(1)) % len(s.lanes))}
 	if info, ok := connect.CallInfoForServerContext(ctx); ok {
 		open.Traceparent = clip(info.RequestHeader().Get("Traceparent"), 128)
 	}
@@ -66,11 +67,16 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 		sum := sha256.Sum256(data)
 		open.JobDigest = sum[:16]
 	}
+	l, err := s.nextLane(ctx)
+	if err != nil {
+		return nil, err
+	}
+	open.Run = &pb.RunRef{Tenant: principal.Path(started.GetPrincipal()).Tenant(), Id: runid.New(l.number)}
 	for _, e := range more {
 		event(open.GetRun(), e)
 	}
-	id, err := s.launch(open, started, more...)
-	if err != nil {
+	id, err := s.launch(l, open, started, more...)
+	if l.busy.Done(); err != nil {
 		return nil, err
 	}
 	until := view.Started
@@ -78,6 +84,9 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 		until = view.Settled
 	}
 	run, err := s.view.Await(ctx, id, until)
+	if id != open.GetRun().GetId() && run.GetReason() == ledger.NeverBegan { // the job key is free again
+		return s.startRun(ctx, request, wait, open, started, more...)
+	}
 	if err != nil && ctx.Err() == nil {
 		return nil, connect.Errorf(connect.CodeUnavailable, "run %s has started, and cannot be read just now: use GetRun", id).WithCause(err)
 	}
@@ -86,32 +95,31 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 
 // launch opens the run's account and records the run, with some events more, unless its job key already has one.
 // It does not heed the caller, who could otherwise leave an account without a run.
-func (e *Executor) launch(open *pb.OpenRunRequest, started *pb.RunStarted, more ...*pb.Event) (string, error) {
-	if err := e.begin(); err != nil {
-		return "", err
-	}
-	defer e.working.Done()
+func (e *Executor) launch(l *lane, open *pb.OpenRunRequest, started *pb.RunStarted, more ...*pb.Event) (string, error) {
+	l.opening.Store(open.GetRun().GetId(), true)
+	defer l.opening.Delete(open.GetRun().GetId())
 	if open.Kind, open.Principal = pb.RunKind_RUN_KIND_GRAPH, started.GetPrincipal(); started.GetPrompt() != "" {
 		open.Kind, open.AnswerBytes = pb.RunKind_RUN_KIND_PLANNED, answerBytes(started)
 	}
-	opened, err := e.Controller.OpenRun(e.life, open)
+	opened, err := e.Controller.OpenRun(l.life, open)
 	ref := open.GetRun()
 	if err != nil || opened.GetRunId() != ref.GetId() {
 		return opened.GetRunId(), err
 	}
-	n, _ := runid.Lane(ref.GetId())
-	l := e.lanes[n]
 	var d *driver
-	if err := l.Commit(e.life, func(tx *journal.Tx) error {
+	err = l.Commit(l.life, func(tx *journal.Tx) error {
 		tx.Emit(event(ref, &pb.Event{Kind: &pb.Event_RunStarted{RunStarted: started}}))
 		tx.Emit(more...)
 		d = e.newDriver(l, l.runs[ref.GetId()]) // before anybody can learn of the run, and cancel it
 		return nil
-	}); err != nil {
-		return "", err
+	})
+	if d != nil {
+		l.drivers.Go(func() { d.drive(l.life, false) })
 	}
-	e.working.Go(func() { d.drive(e.life, false) })
-	return ref.GetId(), nil
+	if err != nil && d != nil && !errors.Is(err, journal.ErrFenced) {
+		return "", connect.Errorf(connect.CodeUnavailable, "the server stopped as run %s was starting, and it may have: use GetRun, or a job key", ref.GetId())
+	}
+	return ref.GetId(), err
 }
 
 func (e *Executor) driver(runID string) *driver {

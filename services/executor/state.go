@@ -14,12 +14,6 @@ import (
 	"github.com/stipend-run/stipend/pkg/principal"
 )
 
-// lane is a run lane, and the machine that its events fold into. A run leaves it with its terminal event.
-type lane struct {
-	*journal.Lane
-	runs map[string]*run
-}
-
 // read runs fn under the lane's lock. On a lane that has failed it does nothing, and the caller's next write says so.
 func (l *lane) read(fn func()) {
 	_, _ = l.Update(func(*journal.Tx) error {

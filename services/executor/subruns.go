@@ -149,13 +149,12 @@ func (t *task) below(ctx context.Context, callID string, started *pb.RunStarted,
 		if d.nesting >= d.config.Agents.MaxNesting {
 			return nil, fmt.Errorf("runs are nested more than %d deep (max_nesting)", d.config.Agents.MaxNesting)
 		}
-		lane, _ := runid.Lane(d.ref.GetId())
-		sub.RunId = runid.New(lane)
+		sub.RunId = runid.New(d.lane.number)
 		started.Parent, started.Principal = &pb.Origin{RunId: d.ref.GetId(), NodeId: t.spec.GetId()}, d.started.GetPrincipal()
 		started.Stream, started.Ladder = d.started.GetStream(), d.started.GetLadder()
 		open.Run, open.Parent = &pb.RunRef{Tenant: d.ref.GetTenant(), Id: sub.GetRunId()}, started.GetParent()
 		open.Pause = d.top.started.GetPause()
-		if _, err := d.executor.launch(open, started, event(d.ref, &pb.Event{Kind: &pb.Event_SubRunStarted{SubRunStarted: sub}})); err != nil {
+		if _, err := d.executor.launch(d.lane, open, started, event(d.ref, &pb.Event{Kind: &pb.Event_SubRunStarted{SubRunStarted: sub}})); err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +166,7 @@ func (d *driver) join(ctx context.Context, subject string) (*pb.SubRun, error) {
 	sub := d.subRun(subject)
 	ended := func() bool { return graph.Terminal(d.subRuns[subject].GetState()) }
 	err := d.park(ctx, &wait{node: sub.GetNodeId(), subRun: sub.GetRunId(), over: ended})
-	if life := d.executor.life; err != nil && life.Err() == nil {
+	if life := d.lane.life; err != nil && life.Err() == nil {
 		if child := d.executor.driver(sub.GetRunId()); child != nil {
 			child.cancel("its node in run " + d.ref.GetId() + " was canceled")
 		}

@@ -102,8 +102,11 @@ func (u *use) make(ctx context.Context) error {
 		return u.fail(pb.ToolState_TOOL_STATE_REFUSED, refusal.GetReason())
 	}
 	if u.tool.Timeout > 0 { // one without is a sub-run or a remote task, which outlasts a restart
-		u.executor.calling.Add(1)
-		defer u.executor.calling.Add(-1)
+		if !u.lane.enter() {
+			<-u.lane.life.Done() // the lane's next owner makes the call, under this same hold
+			return u.lane.life.Err()
+		}
+		defer u.lane.busy.Done()
 	}
 	if err := u.start(held.GetHoldId()); err != nil {
 		return err
@@ -116,7 +119,7 @@ func (u *use) call() *tools.Call {
 	call := u.executor.tools.NewCall()
 	value, _ := schema.Decode(u.called.GetArguments())
 	call.Arguments, _ = value.(map[string]any)
-	call.ID, call.Tenant, call.MaxOutput, call.Life = u.called.GetCallId(), u.ref.GetTenant(), u.config.Tools.MaxOutputBytes, u.executor.life
+	call.ID, call.Tenant, call.MaxOutput, call.Life = u.called.GetCallId(), u.ref.GetTenant(), u.config.Tools.MaxOutputBytes, u.lane.life
 	call.Key = fmt.Sprintf("stipend-%.12x", sha256.Sum256([]byte(u.ref.GetId()+"/"+call.ID)))
 	call.Started, call.Resource, call.Held, call.Currency = u.startedAt, u.resource, money.Of(u.attempt.GetHeld()), u.config.Pricing.Currency
 	call.Created = func(id string) error {
@@ -134,7 +137,7 @@ func (u *use) hold(ctx context.Context) (held *pb.HoldToolResponse, err error) {
 	err = u.funded(ctx, request.GetNodeId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
 		// The hold's id must come back even if the node is canceled meanwhile, or nobody would free it.
-		held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return u.executor.Controller.HoldTool(u.executor.life, request) })
+		held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return u.executor.Controller.HoldTool(u.lane.life, request) })
 		return held.GetRefusal(), err
 	})
 	return held, err
@@ -142,7 +145,7 @@ func (u *use) hold(ctx context.Context) (held *pb.HoldToolResponse, err error) {
 
 func (u *use) start(holdID string) error {
 	started := &pb.ToolStarted{NodeId: u.called.GetNodeId(), CallId: u.called.GetCallId(), Attempt: u.admission.GetAttempt(), HoldId: holdID, Held: u.admission.GetAmount()}
-	err := u.lane.Commit(u.executor.life, func(tx *journal.Tx) error {
+	err := u.lane.Commit(u.lane.life, func(tx *journal.Tx) error {
 		if !u.live(started.GetNodeId()) {
 			return context.Canceled
 		}
@@ -150,8 +153,8 @@ func (u *use) start(holdID string) error {
 		u.attempt, u.startedAt = started, tx.Now
 		return nil
 	})
-	if err != nil && holdID != "" && u.attempt != started {
-		_, _ = u.executor.Controller.SettleTool(u.executor.life, &pb.SettleToolRequest{ // or else its deadline closes it
+	if errors.Is(err, context.Canceled) && holdID != "" && u.attempt != started {
+		_, _ = u.executor.Controller.SettleTool(u.lane.life, &pb.SettleToolRequest{ // or else its deadline closes it
 			Run: u.ref, HoldId: holdID, Release: true, Note: "the tool was never called",
 		})
 	}
@@ -164,7 +167,7 @@ func (u *use) interrupted(ctx context.Context) error {
 }
 
 func (u *use) finish(ctx context.Context, result tools.Result) error {
-	stopping := u.executor.life.Err()
+	stopping := u.lane.life.Err()
 	if result.Unfinished || stopping != nil && result.Err != nil {
 		return stopping // the next start takes it up
 	}
@@ -192,7 +195,7 @@ func (u *use) fail(state pb.ToolState, why string) error {
 
 func (u *use) end(ended *pb.ToolEnded) error {
 	ended.NodeId, ended.CallId = u.called.GetNodeId(), u.called.GetCallId()
-	if err := u.lane.Commit(u.executor.life, func(tx *journal.Tx) error {
+	if err := u.lane.Commit(u.lane.life, func(tx *journal.Tx) error {
 		if u.attempt == nil && !u.live(ended.GetNodeId()) {
 			return context.Canceled
 		}
@@ -216,7 +219,7 @@ func (u *use) settle() error {
 	case request.GetCost() == "0" && u.result.GetError() != "":
 		request.Release, request.Note = true, clip(u.result.GetError(), outcomeBytes)
 	}
-	life := u.executor.life
+	life := u.lane.life
 	response, err := persist(life, func() (*pb.SettleToolResponse, error) { return u.executor.Controller.SettleTool(life, request) })
 	u.halted = response.GetHalted()
 	return err
@@ -243,7 +246,7 @@ func (d *driver) tidy(ctx context.Context, node string, ids []string) {
 			err = u.interrupted(ending)
 			cancel()
 		}
-		if err != nil && d.executor.life.Err() == nil {
+		if err != nil && d.lane.life.Err() == nil {
 			d.executor.Log.Error("a tool call cannot be ended", "run", d.ref.GetId(), "node", node, "call", id, "error", err)
 		}
 	}

@@ -101,7 +101,9 @@ func (r *rubric) read(reply string, vote *pb.Verdict_Vote) error {
 
 // weigh holds the mean scores of some votes to the bar and the floor, in whole numbers, so that a score at the bar meets it.
 func (r *rubric) weigh(votes ...*pb.Verdict_Vote) (float64, pb.VerdictStatus) {
-	below := func(got, of int64, share money.Fraction) bool { return money.Amount(got) < share.OfUp(money.Amount(of)) }
+	below := func(got, of int64, share money.Fraction) bool {
+		return money.Amount(got) < share.OfUp(money.Amount(of))
+	}
 	status, full := resolved, int64(r.Scale)*int64(len(votes))
 	var total, most int64
 	for _, c := range r.criteria {

@@ -69,7 +69,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 	root.AddCommand(spendCommand(), traceCommand())
 	root.AddCommand(consoleCommand())
 	root.AddCommand(evalCommand())
-	root.AddCommand(execCommand(), accountsCommand(), unconfirmedCommand(), modelsCommand(), pricesCommand())
+	root.AddCommand(serveCommand(), execCommand(), accountsCommand(), unconfirmedCommand(), modelsCommand(), pricesCommand())
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err != nil && !begun {
 		err = usageError("%w\nTry: %s --help", err, cmd.CommandPath())

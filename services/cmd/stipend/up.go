@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -31,7 +32,10 @@ const (
 type upOptions struct {
 	folders
 	listen, logLevel  string
+	tlsCert, tlsKey   string
 	logJSON, onDemand bool
+	// join, if set, makes the process a member of a cluster.
+	join func(context.Context, *server.Options) error
 }
 
 func upCommand() *cobra.Command {
@@ -46,15 +50,22 @@ The admin key is STIPEND_ADMIN_KEY, or else generated into the data folder.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
 	}
+	o.flags(cmd)
+	cmd.Flags().BoolVar(&o.onDemand, "on-demand", false, "stop when the last local client is done")
+	_ = cmd.Flags().MarkHidden("on-demand")
+	return cmd
+}
+
+func (o *upOptions) flags(cmd *cobra.Command) {
 	o.configFlag(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&o.data, "data", "", "data folder (default: $STIPEND_DATA, or ~/.local/share/stipend)")
 	flags.StringVar(&o.listen, "listen", defaultListen, "address to serve on")
+	flags.StringVar(&o.tlsCert, "tls-cert", "", "serve HTTPS with this certificate `file`")
+	flags.StringVar(&o.tlsKey, "tls-key", "", "and this key `file`")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.BoolVar(&o.logJSON, "log-json", false, "write logs as JSON")
-	flags.BoolVar(&o.onDemand, "on-demand", false, "stop when the last local client is done")
-	_ = flags.MarkHidden("on-demand")
-	return cmd
 }
 
 func (o *upOptions) start(ctx context.Context) (*server.Server, error) {
@@ -74,7 +85,20 @@ func (o *upOptions) start(ctx context.Context) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return server.Start(ctx, server.Options{ConfigDir: o.configDir(), DataDir: data, Listen: o.listen, Getenv: os.Getenv, Log: log, Metrics: metrics})
+	options := server.Options{ConfigDir: o.configDir(), DataDir: data, Listen: o.listen, Getenv: os.Getenv, Log: log, Metrics: metrics}
+	if o.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(o.tlsCert, o.tlsKey)
+		if err != nil {
+			return nil, usageError("--tls-cert and --tls-key: %w", err)
+		}
+		options.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	if o.join != nil {
+		if err := o.join(ctx, &options); err != nil {
+			return nil, err
+		}
+	}
+	return server.Start(ctx, options)
 }
 
 func metricsHandler() (http.Handler, error) {
@@ -114,7 +138,7 @@ func (o *upOptions) run(ctx context.Context) error {
 				deserted <- release
 			}
 		}()
-	} else {
+	} else if o.join == nil {
 		greet(ctx, s)
 	}
 

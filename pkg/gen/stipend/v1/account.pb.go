@@ -262,7 +262,7 @@ func (x *ListAccountsRequest) GetPageToken() string {
 
 type ListAccountsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By principal.
+	// By principal, within each ledger lane.
 	Accounts      []*Account `protobuf:"bytes,1,rep,name=accounts,proto3" json:"accounts,omitempty"`
 	NextPageToken string     `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -633,7 +633,7 @@ func (x *ListUnconfirmedRequest) GetPageToken() string {
 
 type ListUnconfirmedResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Oldest first. A charge's id is its run's, a dot and a number.
+	// Oldest first, within each ledger lane. A charge's id is its run's, a dot and a number.
 	Charges       []*Charge `protobuf:"bytes,1,rep,name=charges,proto3" json:"charges,omitempty"`
 	NextPageToken string    `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	Currency      string    `protobuf:"bytes,3,opt,name=currency,proto3" json:"currency,omitempty"`

@@ -354,7 +354,9 @@ func (*CloseRunResponse) Descriptor() ([]byte, []int) {
 }
 
 type ListOpenRunsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A ledger lane.
+	Lane          int32 `protobuf:"varint,1,opt,name=lane,proto3" json:"lane,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,9 +391,18 @@ func (*ListOpenRunsRequest) Descriptor() ([]byte, []int) {
 	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{5}
 }
 
+func (x *ListOpenRunsRequest) GetLane() int32 {
+	if x != nil {
+		return x.Lane
+	}
+	return 0
+}
+
 type ListOpenRunsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Runs          []*RunRef              `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Runs  []*RunRef              `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	// There is a lane after this one.
+	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +442,13 @@ func (x *ListOpenRunsResponse) GetRuns() []*RunRef {
 		return x.Runs
 	}
 	return nil
+}
+
+func (x *ListOpenRunsResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
 }
 
 // Frontier is a run's live nodes in one round. A newer one re-divides the run's money.
@@ -1745,10 +1763,12 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\bR\x04wait\x12\x18\n" +
 	"\aabandon\x18\x03 \x01(\bR\aabandon\x12\x16\n" +
 	"\x06cancel\x18\x04 \x01(\bR\x06cancel\"\x12\n" +
-	"\x10CloseRunResponse\"\x15\n" +
-	"\x13ListOpenRunsRequest\">\n" +
+	"\x10CloseRunResponse\")\n" +
+	"\x13ListOpenRunsRequest\x12\x12\n" +
+	"\x04lane\x18\x01 \x01(\x05R\x04lane\"R\n" +
 	"\x14ListOpenRunsResponse\x12&\n" +
-	"\x04runs\x18\x01 \x03(\v2\x12.stipend.v1.RunRefR\x04runs\"\x87\x01\n" +
+	"\x04runs\x18\x01 \x03(\v2\x12.stipend.v1.RunRefR\x04runs\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\x87\x01\n" +
 	"\bFrontier\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x122\n" +
 	"\x06groups\x18\x02 \x03(\v2\x1a.stipend.v1.Frontier.GroupR\x06groups\x1a1\n" +

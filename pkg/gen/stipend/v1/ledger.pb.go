@@ -721,7 +721,7 @@ type Hold struct {
 	Carrier string `protobuf:"bytes,19,opt,name=carrier,proto3" json:"carrier,omitempty"`
 	// What is paid for, when it is not a model.
 	Tool string `protobuf:"bytes,20,opt,name=tool,proto3" json:"tool,omitempty"`
-	// An outside spender's name for its request.
+	// The name that an outside spender, or a carrier in another process, gave its request.
 	RequestId string `protobuf:"bytes,21,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The tool call that it is for, if a run's own. Turn is then the call's attempt.
 	CallId        string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`

@@ -2,24 +2,22 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
-	"sync"
 	"time"
 
-	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect/v2"
 
 	"github.com/stipend-run/stipend/pkg/auth"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
-	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/rpc"
+	"github.com/stipend-run/stipend/services/bridge"
 )
 
 const (
@@ -28,18 +26,11 @@ const (
 	lastWords = 250 * time.Millisecond
 )
 
-func (s *Server) routes() http.Handler {
-	public := connect.NewServer(rpc.Errors(s.Log), auth.Interceptor(s.controller))
-	s.controller.RegisterPublic(public)
-	s.executor.RegisterPublic(public)
-	s.judge.RegisterPublic(public)
-	s.telemetry.RegisterPublic(public)
-	s.bridge.RegisterPublic(public)
+// handler has every route that users call here.
+func (s *Server) handler() http.Handler {
+	mux, public := s.mux, s.public
 	grpcreflect.Register(public)
-
-	mux := http.NewServeMux()
 	connecthttp.Mount(mux, public, rpc.MountOptions()...)
-	s.controller.RegisterGateway(mux)
 	mux.Handle(grpchealth.NewHandler(health{s}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -52,14 +43,15 @@ func (s *Server) routes() http.Handler {
 	if s.Metrics != nil {
 		mux.HandleFunc("GET /metrics", s.metrics)
 	}
-	s.a2a.Mount(mux)
-	s.bridge.Mount(mux)
-	return s.bridge.CORS(mux)
+	if s.Member != nil {
+		return mux // its door answers browsers, before it forwards
+	}
+	return bridge.CORS(&s.Config, mux)
 }
 
 // metrics span every tenant, so only the admin key may read them.
 func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
-	switch id, err := s.controller.Verify(auth.Bearer(r.Header.Get("Authorization"))); {
+	switch id, err := s.Verify(auth.Bearer(r.Header.Get("Authorization"))); {
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 	case id.Scope != "" || !id.Has(pb.Right_RIGHT_READ):
@@ -70,7 +62,10 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) ready() bool {
-	return !slices.ContainsFunc(s.lanes(), func(lane *journal.Lane) bool { return lane.Stalled() || lane.Err() != nil })
+	if s.node != nil {
+		return s.node.Ready()
+	}
+	return s.solo.Ready()
 }
 
 type health struct{ server *Server }
@@ -82,43 +77,69 @@ func (h health) Check(context.Context, *grpchealth.CheckRequest) (*grpchealth.Ch
 	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
 }
 
-func (s *Server) serve(listener net.Listener) {
+// door is a listener that is being served.
+type door struct {
+	server *http.Server
+	// dismiss ends the requests that are still waiting. emptied is closed once there is none, after refuse.
+	dismiss context.CancelCauseFunc
+	emptied chan struct{}
+}
+
+func (s *Server) serve(listener net.Listener, secure *tls.Config, handler http.Handler) *door {
 	requests, dismiss := context.WithCancelCause(context.Background())
 	server := &http.Server{
-		Handler: s.routes(), Protocols: new(http.Protocols), BaseContext: func(net.Listener) context.Context { return requests },
+		Handler: handler, Protocols: new(http.Protocols), BaseContext: func(net.Listener) context.Context { return requests }, TLSConfig: secure.Clone(),
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: 5 * time.Minute, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 10_000},
 	}
 	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetUnencryptedHTTP2(true) // for gRPC
+	server.Protocols.SetHTTP2(true)
+	server.Protocols.SetUnencryptedHTTP2(secure == nil) // for gRPC
 	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		serve := server.Serve
+		if secure != nil {
+			serve = func(listener net.Listener) error { return server.ServeTLS(listener, "", "") }
+		}
+		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			s.fail(err)
 		}
 	}()
+	return &door{server, dismiss, make(chan struct{})}
+}
 
-	s.onStop(func() {
-		replying, giveUp := context.WithCancel(context.Background())
-		var closing sync.WaitGroup
-		closing.Go(func() { _ = server.Shutdown(replying) })
+// refuse takes no more requests.
+func (d *door) refuse() {
+	go func() {
+		_ = d.server.Shutdown(context.Background())
+		close(d.emptied)
+	}()
+}
 
-		draining, cancel := context.WithTimeout(context.Background(), s.Config.Load().Runtime.Drain)
-		defer cancel()
-		s.controller.Drain(draining)
-		s.executor.Drain(draining)
-		s.executor.Stop(lastWords)
-		dismiss(rpc.ErrStopping)
+// await returns once the requests in progress have been answered, or the context ends.
+func (d *door) await(ctx context.Context) {
+	select {
+	case <-d.emptied:
+	case <-ctx.Done():
+	}
+}
 
-		defer time.AfterFunc(closeTimeout, giveUp).Stop()
-		closing.Wait()
-		_ = server.Close()
-	})
+// close tells the requests that are left that the server is stopping.
+func (d *door) close() {
+	d.dismiss(rpc.ErrStopping)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	d.await(ctx)
+	_ = d.server.Close()
 }
 
 // urlOf gives a URL by which this machine reaches a listener.
-func urlOf(listener net.Listener) string {
+func urlOf(listener net.Listener, secure bool) string {
 	address := *listener.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	if secure {
+		return "https://" + address.String()
 	}
 	return "http://" + address.String()
 }

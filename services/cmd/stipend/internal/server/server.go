@@ -1,8 +1,12 @@
-// Package server wires every service into one process.
+// Package server wires services into a process: all of them on embedded NATS, or some as a member of a cluster.
+//
+// Services are listed in services.go. They reach each other through the same
+// clients either way, and only how those are connected differs (member.go).
 package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,19 +22,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/stipend-run/stipend/pkg/auth"
+	"github.com/stipend-run/stipend/pkg/cluster"
 	"github.com/stipend-run/stipend/pkg/config"
-	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
-	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
-	"github.com/stipend-run/stipend/pkg/simulator"
-	"github.com/stipend-run/stipend/services/a2a"
 	"github.com/stipend-run/stipend/services/bridge"
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
-	"github.com/stipend-run/stipend/services/judge"
-	"github.com/stipend-run/stipend/services/planner"
-	"github.com/stipend-run/stipend/services/telemetry"
 )
 
 // closeTimeout bounds each step of stopping that comes after the drain.
@@ -40,12 +38,16 @@ const closeTimeout = 3 * time.Second
 type Options struct {
 	// ConfigDir is "" for the defaults alone.
 	ConfigDir, DataDir, Listen string
-	Getenv                     func(string) string
-	Log                        *slog.Logger
+	// TLS, if set, is for Listen.
+	TLS    *tls.Config
+	Getenv func(string) string
+	Log    *slog.Logger
 	// Metrics, if set, is served at /metrics.
 	Metrics http.Handler
 	// NATS, if set, holds the journal in place of an embedded server.
 	NATS *nats.Conn
+	// Member, if set, makes this one process of a cluster, which needs NATS. Otherwise it runs every service, alone.
+	Member *Member
 }
 
 // Server is a running Stipend.
@@ -54,28 +56,43 @@ type Server struct {
 	URL string
 	// AdminKeyPath is where the admin key is kept, or "" if it came from the environment.
 	AdminKeyPath string
-	// LocalKey has every right, and lasts as long as this process.
+	// LocalKey has every right. It is for this user's commands, and for services that read every run.
 	LocalKey string
 	// Fresh says that the journal was empty.
 	Fresh  bool
 	Config config.Live
 
-	conn       *nats.Conn
-	journal    *journal.Journal
+	conn     *nats.Conn
+	journal  *journal.Journal
+	adminKey string
+	keys     auth.Verifier
+
+	// Services register their RPCs for each other with internal, and those for users with public. Their other routes are on mux.
+	internal, public *connect.Server
+	mux              *http.ServeMux
+	routes           []string
+	duties           []cluster.Duty
+	// toInternal and toPublic reach those RPCs, wherever they are served. The latter passes the caller's key on.
+	toInternal, toPublic *connect.Client
+	// Exactly one of these does the duties.
+	solo *cluster.Solo
+	node *cluster.Node
+
+	// These are nil unless they run here.
 	controller *controller.Controller
 	executor   *executor.Executor
-	judge      *judge.Service
-	telemetry  *telemetry.Telemetry
 	bridge     *bridge.Bridge
-	a2a        *a2a.Service
-	failed     chan error
+
+	failed chan error
 	// closers undo the start, last first.
 	closers []func()
 }
 
-// Start serves until [Server.Stop]. When it returns, the runs of the last process have gone on.
+// Start serves until [Server.Stop]. When a process that runs alone returns, the runs of the last one have gone on.
 func Start(ctx context.Context, o Options) (_ *Server, err error) {
-	s := &Server{Options: o, LocalKey: auth.NewSecret(), failed: make(chan error, 1)}
+	s := &Server{Options: o, LocalKey: auth.NewSecret(), mux: http.NewServeMux(), failed: make(chan error, 1)}
+	s.internal = connect.NewServer(rpc.Errors(s.Log))
+	s.public = connect.NewServer(rpc.Errors(s.Log), auth.Interceptor(s))
 	defer func() {
 		if err != nil {
 			s.Stop()
@@ -84,25 +101,66 @@ func Start(ctx context.Context, o Options) (_ *Server, err error) {
 	if err := s.Reload(); err != nil {
 		return nil, err
 	}
-	adminKey, err := s.claimData()
+	if err := s.claimData(); err != nil {
+		return nil, err
+	}
+	listener, err := s.listen(ctx, o.Listen, "--listen")
 	if err != nil {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Listen)
-	if err != nil {
-		return nil, fmt.Errorf("%w\nTry: another address with --listen", err)
-	}
-	s.onStop(func() { _ = listener.Close() })
-	s.URL = urlOf(listener)
+	s.URL = urlOf(listener, o.TLS != nil)
 	if err := s.openJournal(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.openServices(ctx, adminKey); err != nil {
+	if o.Member != nil {
+		return s, s.join(ctx, listener)
+	}
+
+	s.toInternal, s.toPublic = connect.NewClient(connectinprocess.New(s.internal)), connect.NewClient(connectinprocess.New(s.public), auth.PassKey)
+	if err := s.openServices(ctx, Services, auth.NewSecret()); err != nil {
 		return nil, err
 	}
-	s.serve(listener)
+	s.solo = &cluster.Solo{Failed: s.fail}
+	s.onStop(func() {
+		s.solo.Close(func() (context.Context, context.CancelFunc) {
+			return context.WithTimeout(context.Background(), closeTimeout)
+		})
+	})
+	if err := s.solo.Take(ctx, s.duties); err != nil {
+		return nil, err
+	}
+	door := s.serve(listener, s.TLS, s.handler())
+	s.onStop(func() {
+		draining, cancel := context.WithTimeout(context.Background(), s.Config.Load().Runtime.Drain)
+		defer cancel()
+		door.refuse()
+		s.drain(draining)
+		door.close()
+	})
 	return s, nil
 }
+
+func (s *Server) listen(ctx context.Context, address, flag string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nTry: another address with %s", err, flag)
+	}
+	s.onStop(func() { _ = listener.Close() })
+	return listener, nil
+}
+
+// drain lets the model calls and tool calls in flight end, and starts no more.
+func (s *Server) drain(ctx context.Context) {
+	if s.controller != nil {
+		s.controller.Drain(ctx)
+	}
+	if s.executor != nil {
+		s.executor.Drain(ctx, lastWords)
+	}
+}
+
+// Verify implements [auth.Verifier].
+func (s *Server) Verify(secret string) (auth.Identity, error) { return s.keys.Verify(secret) }
 
 // Reload reads the configuration again. If it is bad, the old one stays.
 func (s *Server) Reload() error {
@@ -116,7 +174,9 @@ func (s *Server) Reload() error {
 	for _, warning := range cfg.Warnings {
 		s.Log.Warn(warning)
 	}
-	s.Config.Store(cfg)
+	if s.Config.Store(cfg); s.solo != nil {
+		return s.solo.Take(context.Background(), s.duties) // it may have more lanes
+	}
 	return nil
 }
 
@@ -131,80 +191,18 @@ func (s *Server) openJournal(ctx context.Context) (err error) {
 		conn = embedded.Conn
 	}
 	s.conn = conn
-	if s.journal, err = journal.Open(ctx, conn, s.Log); err != nil {
-		return err
+	open := func(ctx context.Context) (last uint64, err error) {
+		if s.journal, err = journal.Open(ctx, conn, s.Log); err != nil {
+			return 0, err
+		}
+		return s.journal.Last(ctx)
 	}
-	last, err := s.journal.Last(ctx)
+	last, err := open(ctx)
+	if err != nil && s.Member != nil {
+		last, err = patiently(ctx, open)
+	}
 	s.Fresh = last == 0
 	return err
-}
-
-func (s *Server) openServices(ctx context.Context, adminKey string) error {
-	simulatorURL, err := s.simulate(ctx)
-	if err != nil {
-		return err
-	}
-	previews, err := preview.NewPublisher(s.conn)
-	if err != nil {
-		return err
-	}
-	s.onStop(previews.Close)
-	internal := connect.NewServer(rpc.Errors(s.Log))
-	conn := connect.NewClient(connectinprocess.New(internal))
-	controllerClient := stipendv1connect.NewControllerServiceClient(conn)
-
-	if s.controller, err = controller.Open(ctx, controller.Options{
-		Journal: s.journal, Config: &s.Config, Log: s.Log, AdminKeys: []string{adminKey, s.LocalKey}, Getenv: s.Getenv, SimulatorURL: simulatorURL,
-		Previews: previews,
-	}); err != nil {
-		return err
-	}
-	s.onStop(bounded(s.controller.Close))
-	s.controller.RegisterInternal(internal)
-	(&planner.Planner{Config: &s.Config, Controller: controllerClient}).RegisterInternal(internal)
-	s.judge = &judge.Service{Config: &s.Config, Controller: controllerClient}
-	s.judge.RegisterInternal(internal)
-
-	if s.executor, err = executor.Open(ctx, executor.Options{
-		Journal: s.journal, Config: &s.Config, Log: s.Log, StorePath: s.storePath("graph"), Getenv: s.Getenv,
-		Controller: controllerClient, Planner: stipendv1connect.NewPlannerServiceClient(conn), Judge: stipendv1connect.NewJudgeServiceClient(conn),
-	}); err != nil {
-		return err
-	}
-	s.project("graph", s.executor.Project)
-	s.onStop(bounded(s.executor.Close))
-	if err := s.openTelemetry(ctx); err != nil {
-		return err
-	}
-	if err := s.openBridge(ctx); err != nil {
-		return err
-	}
-	if err := s.openA2A(ctx); err != nil {
-		return err
-	}
-	for _, lane := range s.lanes() {
-		go func() {
-			if <-lane.Done(); !errors.Is(lane.Err(), journal.ErrClosed) {
-				s.fail(lane.Err())
-			}
-		}()
-	}
-	return s.executor.Resume(ctx)
-}
-
-// simulate serves the simulated provider on a loopback port of its own, if the ladder needs it.
-func (s *Server) simulate(ctx context.Context) (string, error) {
-	if !s.Config.Load().Simulated {
-		return "", nil
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	stand := &http.Server{Handler: &simulator.Provider{Script: simulator.Default}, ReadHeaderTimeout: headerTimeout}
-	go func() { _ = stand.Serve(listener) }()
-	s.onStop(func() { _ = stand.Close() })
-	return urlOf(listener) + "/v1", nil
 }
 
 func (s *Server) storePath(name string) string {
@@ -226,8 +224,6 @@ func (s *Server) project(name string, run func(context.Context) error) {
 	})
 }
 
-func (s *Server) lanes() []*journal.Lane { return append(s.controller.Lanes(), s.executor.Lanes()...) }
-
 // Idle reports whether no run is being driven.
 func (s *Server) Idle() bool { return s.executor.Live() == 0 }
 
@@ -242,14 +238,6 @@ func (s *Server) fail(err error) {
 }
 
 func (s *Server) onStop(closer func()) { s.closers = append(s.closers, closer) }
-
-func bounded(closer func(context.Context)) func() {
-	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-		defer cancel()
-		closer(ctx)
-	}
-}
 
 // Stop drains: it takes no more work, lets calls in flight settle, and leaves unfinished runs to the next start.
 func (s *Server) Stop() {
