@@ -37,6 +37,7 @@ var Env = map[string]string{"STIPEND_ADMIN_KEY": AdminKey, "MOCK_API_KEY": Provi
 // prices are dollars per million input, cached and output tokens. A flat call costs $0.0001 an output token, and nothing else.
 var prices = map[string][3]string{
 	"small": {"1", "0.10", "10"}, "medium": {"2", "0.20", "20"}, "large": {"5", "0.50", "50"}, "flat": {"0", "0", "100"}, "gratis": {"0", "0", "0"},
+	"referee": {"1", "0.10", "10"},
 }
 
 const searchFee = "0.01"

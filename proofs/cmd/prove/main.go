@@ -15,6 +15,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/clients"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 	"github.com/stipend-run/stipend/proofs/internal/live"
+	"github.com/stipend-run/stipend/proofs/internal/recorded"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
 	"github.com/stipend-run/stipend/proofs/internal/speed"
 	"github.com/stipend-run/stipend/proofs/internal/traces"
@@ -22,6 +23,8 @@ import (
 )
 
 var proofs = []harness.Proof{
+	ceilings.Value,
+	recorded.Cascade,
 	ceilings.Every,
 	ceilings.Runaway,
 	ceilings.Ladder,

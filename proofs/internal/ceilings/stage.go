@@ -1,4 +1,5 @@
 // Package ceilings proves that budgets hold: p2 at every ceiling, p3 against a runaway planner, and p7 down the ladder.
+// On the same stage, p1 finds what the money buys.
 //
 // Each runs against a mock provider with a bill of its own, or with -config against real ones.
 // No ceiling is written here: each is derived from the ladder's prices.
