@@ -78,8 +78,9 @@ func (r *rubric) read(reply string, vote *pb.Verdict_Vote) error {
 	}
 	// The last such object counts: a judge that quotes the answer first may quote scores that the answer gave itself.
 	start := strings.LastIndex(reply, `"scores"`)
+	earlier := strings.LastIndex(reply[:max(start, 0)], `"scores"`)
 	for tries := 0; said.Scores == nil; tries++ {
-		if start = strings.LastIndexByte(reply[:max(start, 0)], '{'); start < 0 || tries == 32 {
+		if start = strings.LastIndexByte(reply[:max(start, 0)], '{'); start <= earlier || tries == 32 {
 			return fmt.Errorf("the reply has no JSON object with numbers under %q", "scores")
 		} else if json.NewDecoder(strings.NewReader(reply[start:])).Decode(&said) != nil {
 			said.Scores = nil

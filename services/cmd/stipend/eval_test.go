@@ -70,6 +70,23 @@ func TestEvalComparesStrategies(t *testing.T) {
 	s.equal("calls after mistakes", s.mock.Calls(), calls)
 }
 
+func TestEvalReportsOnItsPanel(t *testing.T) {
+	s := newShell(t)
+	tasks, script := doubling()
+	s.serve(func(r *simulator.Request) simulator.Reply {
+		switch judging := simulator.IsJudging(r); {
+		case judging && strings.Contains(r.Prompt, "double 7"):
+			return simulator.Reply{Text: "Pass."}
+		case judging && r.Model == "flat":
+			return simulator.Vote(r, 1, "all is well")
+		}
+		return script(r)
+	}, testbed.Files{"evals.yaml": "judge: {panel: [boulder, mock/medium, mock/flat]}"})
+	s.write(testbed.Files{"tasks.csv": tasks, "one.csv": "prompt\ndouble 7"})
+	s.do("eval tasks.csv --strategy pebble", 0, " 7/11 ", "1 tasks are judge-failed", "agreement is 87.9%, with 4 of 11 verdicts disputed")
+	s.do("eval one.csv --strategy pebble", exitFailed, "no answer could be judged")
+}
+
 func TestEvalStopsAtItsBudgetAndGoesOn(t *testing.T) {
 	s := newShell(t)
 	tasks, script := doubling()

@@ -1,7 +1,6 @@
 package eval
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,6 +89,7 @@ type Judgement struct {
 	Reason     string       `json:"reason,omitempty"`
 	RunID      string       `json:"runId,omitempty"`
 	Cost       money.Amount `json:"cost"`
+	Judges     int          `json:"judges,omitempty"`
 	Agreement  float64      `json:"agreement,omitempty"`
 	Disputed   bool         `json:"disputed,omitempty"`
 	SelfJudged bool         `json:"selfJudged,omitempty"`
@@ -216,6 +216,7 @@ func (e *Eval) judge(ctx context.Context, purpose string, task Task, o *Outcome)
 	if verdict.GetStatus() != pb.VerdictStatus_VERDICT_STATUS_JUDGE_FAILED {
 		j.Status = status(verdict.GetStatus() == pb.VerdictStatus_VERDICT_STATUS_RESOLVED)
 	}
-	j.Reason, j.Agreement, j.Disputed, j.SelfJudged = cmp.Or(verdict.GetReason(), j.Reason), verdict.GetAgreement(), verdict.GetDisputed(), verdict.GetSelfJudged()
+	j.Reason, j.Agreement, j.Disputed, j.SelfJudged = verdict.GetReason(), verdict.GetAgreement(), verdict.GetDisputed(), verdict.GetSelfJudged()
+	j.Judges = len(verdict.GetVotes())
 	return j, nil
 }

@@ -88,7 +88,7 @@ func (s *Summary) notes() (notes []string) {
 	}
 	note(s.Troubled > 0, "%d runs failed or ran out, the first because %s", s.Troubled, s.Trouble)
 	note(s.JudgeFailed > 0, "%d tasks are judge-failed and left out, the first because %s", s.JudgeFailed, s.JudgeTrouble)
-	note(s.Disputed > 0, "the panel's agreement is %s, with %d of %d verdicts disputed", percent(s.Agreement), s.Disputed, s.Verdicts)
+	note(s.Judges > 1, "the panel's agreement is %s, with %d of %d verdicts disputed", percent(s.Agreement), s.Disputed, s.Verdicts)
 	note(s.SelfJudged > 0, "%d of %d verdicts are self-judged: a judge's model wrote the answer", s.SelfJudged, s.Verdicts)
 	return notes
 }

@@ -39,7 +39,8 @@ type Summary struct {
 	PerResolved *Estimate `json:"costPerResolved"`
 	// BreakEven is the resolved rate below which cheapest-retries costs more for each resolved task than this strategy.
 	BreakEven *float64 `json:"breakEven,omitempty"`
-	// Verdicts counts the panel's verdicts, and Agreement is their mean.
+	// Verdicts counts those of a panel of Judges, and Agreement is their mean.
+	Judges       int     `json:"judges"`
 	Verdicts     int     `json:"verdicts"`
 	Agreement    float64 `json:"agreement"`
 	Disputed     int     `json:"disputed"`
@@ -89,7 +90,7 @@ func summarize(name string, column []Outcome) Summary {
 		}
 		won := count(o.Score.Status == Resolved)
 		s.Resolved, costs, wins, ones = s.Resolved+won, append(costs, o.Cost.Float()), append(wins, float64(won)), append(ones, 1)
-		s.Verdicts, s.Agreement = s.Verdicts+count(o.Score.Agreement > 0), s.Agreement+o.Score.Agreement
+		s.Judges, s.Verdicts, s.Agreement = max(s.Judges, o.Score.Judges), s.Verdicts+count(o.Score.Judges > 0), s.Agreement+o.Score.Agreement
 		s.Disputed, s.SelfJudged = s.Disputed+count(o.Score.Disputed), s.SelfJudged+count(o.Score.SelfJudged)
 	}
 	s.PerCall, s.Agreement = s.Cost.Float()/float64(max(s.Calls, 1)), s.Agreement/float64(max(s.Verdicts, 1))

@@ -72,7 +72,9 @@ func (s *taskSet) readJSONL(text string) error {
 			return true
 		})
 		at, err := columnsOf(names)
-		if err == nil {
+		if err == nil && object.Get(gjson.Escape(names[at.prompt])).Type == gjson.JSON {
+			err = errors.New("the prompt is a list or an object, not text")
+		} else if err == nil {
 			err = s.add(number, at, values)
 		}
 		if err != nil {
