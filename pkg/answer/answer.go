@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/stipend-run/stipend/pkg/schema"
 )
@@ -59,7 +60,7 @@ func parse(text string) Value {
 			text, _ = schema.Encode(value) // it came from JSON
 		}
 	}
-	text = strings.TrimSuffix(strings.Join(strings.Fields(strings.ToLower(text)), " "), ".")
+	text = strings.TrimSuffix(strings.Join(strings.Fields(strings.ToLower(norm.NFC.String(text))), " "), ".")
 	if len(text) > longestNumber {
 		return Value{text: text}
 	}

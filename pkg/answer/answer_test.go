@@ -9,7 +9,7 @@ import (
 
 func TestSame(t *testing.T) {
 	for want, pairs := range map[bool]string{
-		true: `$1,200.00|1200;20 cups|20;1 Cup|1 cups;60%|60;-$5|-5;.5|0.50;Paris.| paris;a  b|A B;{"a":1,"b":2}|{ "b": 2, "a": 1 }`,
+		true: `$1,200.00|1200;20 cups|20;1 Cup|1 cups;60%|60;-$5|-5;.5|0.50;Paris.| paris;a  b|A B;{"a":1,"b":2}|{ "b": 2, "a": 1 };` + "caf\u00e9|cafe\u0301",
 		false: `|;5 hours|5 days;$5|€5;5 million|5;5 k|5;5 ms|5 m;1,5|15;007|7;-5|5;2 pm|2;1/2|0.5;86 and 42|86;not 5|5;` +
 			`9007199254740993|9007199254740992`,
 	} {

@@ -51,7 +51,7 @@ func (c *Config) CompleteCascade(cascade *pb.Cascade, input *pb.NodeInput, payer
 	if len(cascade.GetLadder()) == 0 {
 		cascade.Ladder = c.PaidTiers()
 	}
-	cascade.Check = cmp.Or(strings.ToLower(cascade.GetCheck()), impliedCheck(cascade))
+	cascade.Check = checkOf(cascade)
 	check, forTool := cascade.GetCheck(), cascade.GetTool()+cascade.GetPass() != "" || cascade.GetArguments() != nil
 	switch {
 	case !slices.Contains([]string{CheckJudge, CheckSchema, CheckTool, CheckAgreement}, check):
@@ -74,8 +74,11 @@ func (c *Config) CompleteCascade(cascade *pb.Cascade, input *pb.NodeInput, payer
 	return c.checkRungs(cascade.GetLadder(), explores)
 }
 
-func impliedCheck(cascade *pb.Cascade) string {
+// checkOf is the check that a cascade names, or that its fields imply.
+func checkOf(cascade *pb.Cascade) string {
 	switch {
+	case cascade.GetCheck() != "":
+		return strings.ToLower(cascade.GetCheck())
 	case cascade.GetTool() != "":
 		return CheckTool
 	case cascade.GetField() != "":
@@ -87,15 +90,15 @@ func impliedCheck(cascade *pb.Cascade) string {
 func (c *Config) fillCascade(cascade *pb.Cascade, input *pb.NodeInput) (err error) {
 	named := c.Evals.Cascades[cascade.GetName()]
 	switch {
-	case cascade.GetName() == "" || len(cascade.GetLadder()) > 0 && cascade.GetCheck() != "":
+	case cascade.GetName() == "" || named == nil && len(cascade.GetLadder()) > 0 && cascade.GetCheck() != "": // a fork's may have been removed since
 		return nil
 	case named == nil:
 		return unknown("a cascade of evals.yaml", cascade.GetName(), slices.Sorted(maps.Keys(c.Evals.Cascades)))
 	case len(cascade.GetLadder()) == 0:
 		cascade.Ladder = named.Ladder
 	}
-	if cascade.GetCheck() == "" {
-		cascade.Check, cascade.Field = named.Check, cmp.Or(cascade.GetField(), named.Field)
+	if check := cascade.GetCheck(); check == "" || strings.EqualFold(check, checkOf(&pb.Cascade{Check: named.Check, Field: named.Field, Tool: named.Tool})) {
+		cascade.Check, cascade.Field = cmp.Or(check, named.Check), cmp.Or(cascade.GetField(), named.Field)
 		cascade.Tool, cascade.Pass = cmp.Or(cascade.GetTool(), named.Tool), cmp.Or(cascade.GetPass(), named.Pass)
 		if cascade.GetArguments() == nil && named.Arguments != nil {
 			cascade.Arguments, err = structpb.NewStruct(named.Arguments)

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -17,7 +16,6 @@ import (
 
 	"connectrpc.com/connect/v2"
 
-	"github.com/stipend-run/stipend/pkg/auth"
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
@@ -161,17 +159,4 @@ func (s *Service) BoundJudgement(ctx context.Context, req *pb.BoundJudgementRequ
 	}
 	response.WorstCase, response.VerdictBytes = worst.String(), int64((len(r.Panel)+1)*(escaped*reasonBytes+framing+80*len(r.criteria)))
 	return response, nil
-}
-
-// GetEvalSettings gives the server's own settings, which a remote client cannot read from a file.
-func (s *Service) GetEvalSettings(ctx context.Context, _ *pb.GetEvalSettingsRequest) (*pb.GetEvalSettingsResponse, error) {
-	if _, err := auth.Require(ctx, pb.Right_RIGHT_RUN); err != nil {
-		return nil, err
-	}
-	cfg := s.Config.Load()
-	eval := &cfg.Evals.Eval
-	return &pb.GetEvalSettingsResponse{
-		Tiers: cfg.PaidTiers(), Cascades: slices.Sorted(maps.Keys(cfg.Evals.Cascades)), Currency: cfg.Pricing.Currency, Simulated: cfg.Simulated,
-		Budget: eval.Budget.String(), TaskBudget: eval.TaskBudget.String(), Attempts: eval.Attempts, Tolerance: eval.Tolerance.String(),
-	}, nil
 }

@@ -173,7 +173,7 @@ func (o *evalOptions) run(cmd *cobra.Command, path string) error {
 	} else if err := os.MkdirAll(o.out, 0o750); err != nil { // found out before money is spent
 		return usageError("--out: %w", err)
 	}
-	o.runner.Runs, o.eval.Runner = c.Runs, &o.runner
+	o.runner.Runs, o.eval.Runner, o.eval.Settings = c.Runs, &o.runner, settings
 	rows, stopped := o.measure(ctx, tasks, settings.GetCurrency())
 	report := &eval.Report{
 		Tasks: len(tasks), Done: len(rows), JobKey: o.runner.JobKey, Currency: settings.GetCurrency(), Simulated: settings.GetSimulated(),

@@ -40,7 +40,7 @@ func doubling() (tasks string, script testbed.Script) {
 func TestEvalComparesStrategies(t *testing.T) {
 	s := newShell(t)
 	tasks, script := doubling()
-	s.serve(script, nil)
+	p := s.serve(script, nil)
 	s.write(testbed.Files{"tasks.csv": tasks})
 	report := gjson.Parse(s.do("eval tasks.csv --json --out found --job-key k", 0, "12/12 tasks"))
 	s.equal("resolved", report.Get("strategies.#.resolved").Raw, "[12,8,12]")
@@ -68,6 +68,12 @@ func TestEvalComparesStrategies(t *testing.T) {
 	s.do("eval tasks.csv --strategy pebble,mock/nope", exitUsage, "has no price")
 	s.do("eval tasks.csv --tune --strategy cascade", exitUsage, "tiers or models")
 	s.equal("calls after mistakes", s.mock.Calls(), calls)
+
+	p.Stop()
+	s.write(testbed.Files{"config/evals.yaml": "judge: {bar: 0.9}"})
+	s.up()
+	s.do("eval tasks.csv --job-key k --strategy always-frontier", 0)
+	s.equal("a new rubric buys the verdicts again, and no answer", s.mock.Calls(), calls+12)
 }
 
 func TestEvalReportsOnItsPanel(t *testing.T) {
@@ -106,6 +112,22 @@ func TestEvalStopsAtItsBudgetAndGoesOn(t *testing.T) {
 	s.up()
 	s.do(command+"--job-key c --principal poor", 0)
 	s.equal("calls after the cap is raised", s.mock.Calls(), 24)
+}
+
+func TestInterruptedEvalReportsWhatItHas(t *testing.T) {
+	s, gate := newShell(t), testbed.NewGate()
+	s.serve(func(*simulator.Request) simulator.Reply { return simulator.Reply{Text: "1", Before: gate.Hold} }, nil)
+	s.write(testbed.Files{"tasks.csv": "prompt,expected" + strings.Repeat("\nsay 1,1", 10_000)})
+	var report strings.Builder
+	command := s.command(strings.Fields("eval tasks.csv --strategy pebble --match --json --parallel 2")...)
+	command.Stdout = &report
+	s.must(command.Start())
+	<-gate.Arrived
+	s.must(command.Process.Signal(os.Interrupt))
+	gate.Open()
+	_ = command.Wait() // the state says how it ended
+	s.equal("exit code", command.ProcessState.ExitCode(), exitFailed)
+	s.equal("every call is reported", gjson.Get(report.String(), "done").Int(), int64(s.mock.Calls()))
 }
 
 func TestTunedCascadeDoesWhatWasPredicted(t *testing.T) {

@@ -578,15 +578,18 @@ type GetEvalSettingsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The tiers that are not marked free, cheapest first.
 	Tiers []string `protobuf:"bytes,1,rep,name=tiers,proto3" json:"tiers,omitempty"`
-	// The names of the configured cascades.
-	Cascades []string `protobuf:"bytes,2,rep,name=cascades,proto3" json:"cascades,omitempty"`
+	// A digest of each configured cascade, by its name.
+	Cascades map[string]string `protobuf:"bytes,2,rep,name=cascades,proto3" json:"cascades,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The eval section of evals.yaml.
-	Budget        string `protobuf:"bytes,3,opt,name=budget,proto3" json:"budget,omitempty"`
-	TaskBudget    string `protobuf:"bytes,4,opt,name=task_budget,json=taskBudget,proto3" json:"task_budget,omitempty"`
-	Attempts      int32  `protobuf:"varint,5,opt,name=attempts,proto3" json:"attempts,omitempty"`
-	Tolerance     string `protobuf:"bytes,6,opt,name=tolerance,proto3" json:"tolerance,omitempty"`
-	Currency      string `protobuf:"bytes,7,opt,name=currency,proto3" json:"currency,omitempty"`
-	Simulated     bool   `protobuf:"varint,8,opt,name=simulated,proto3" json:"simulated,omitempty"`
+	Budget     string `protobuf:"bytes,3,opt,name=budget,proto3" json:"budget,omitempty"`
+	TaskBudget string `protobuf:"bytes,4,opt,name=task_budget,json=taskBudget,proto3" json:"task_budget,omitempty"`
+	Attempts   int32  `protobuf:"varint,5,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	Tolerance  string `protobuf:"bytes,6,opt,name=tolerance,proto3" json:"tolerance,omitempty"`
+	Currency   string `protobuf:"bytes,7,opt,name=currency,proto3" json:"currency,omitempty"`
+	Simulated  bool   `protobuf:"varint,8,opt,name=simulated,proto3" json:"simulated,omitempty"`
+	// Each changes with that part of the configuration, so that an eval reuses no run from before a change.
+	TiersDigest   string `protobuf:"bytes,9,opt,name=tiers_digest,json=tiersDigest,proto3" json:"tiers_digest,omitempty"`
+	JudgeDigest   string `protobuf:"bytes,10,opt,name=judge_digest,json=judgeDigest,proto3" json:"judge_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -628,7 +631,7 @@ func (x *GetEvalSettingsResponse) GetTiers() []string {
 	return nil
 }
 
-func (x *GetEvalSettingsResponse) GetCascades() []string {
+func (x *GetEvalSettingsResponse) GetCascades() map[string]string {
 	if x != nil {
 		return x.Cascades
 	}
@@ -675,6 +678,20 @@ func (x *GetEvalSettingsResponse) GetSimulated() bool {
 		return x.Simulated
 	}
 	return false
+}
+
+func (x *GetEvalSettingsResponse) GetTiersDigest() string {
+	if x != nil {
+		return x.TiersDigest
+	}
+	return ""
+}
+
+func (x *GetEvalSettingsResponse) GetJudgeDigest() string {
+	if x != nil {
+		return x.JudgeDigest
+	}
+	return ""
 }
 
 type Verdict_Vote struct {
@@ -823,17 +840,23 @@ const file_stipend_v1_judge_proto_rawDesc = "" +
 	"\x06tokens\x18\x02 \x01(\x03R\x06tokens\x12\x14\n" +
 	"\x05calls\x18\x03 \x01(\x05R\x05calls\x12#\n" +
 	"\rverdict_bytes\x18\x04 \x01(\x03R\fverdictBytes\"\x18\n" +
-	"\x16GetEvalSettingsRequest\"\xf8\x01\n" +
+	"\x16GetEvalSettingsRequest\"\xae\x03\n" +
 	"\x17GetEvalSettingsResponse\x12\x14\n" +
-	"\x05tiers\x18\x01 \x03(\tR\x05tiers\x12\x1a\n" +
-	"\bcascades\x18\x02 \x03(\tR\bcascades\x12\x16\n" +
+	"\x05tiers\x18\x01 \x03(\tR\x05tiers\x12M\n" +
+	"\bcascades\x18\x02 \x03(\v21.stipend.v1.GetEvalSettingsResponse.CascadesEntryR\bcascades\x12\x16\n" +
 	"\x06budget\x18\x03 \x01(\tR\x06budget\x12\x1f\n" +
 	"\vtask_budget\x18\x04 \x01(\tR\n" +
 	"taskBudget\x12\x1a\n" +
 	"\battempts\x18\x05 \x01(\x05R\battempts\x12\x1c\n" +
 	"\ttolerance\x18\x06 \x01(\tR\ttolerance\x12\x1a\n" +
 	"\bcurrency\x18\a \x01(\tR\bcurrency\x12\x1c\n" +
-	"\tsimulated\x18\b \x01(\bR\tsimulated*\x8c\x01\n" +
+	"\tsimulated\x18\b \x01(\bR\tsimulated\x12!\n" +
+	"\ftiers_digest\x18\t \x01(\tR\vtiersDigest\x12!\n" +
+	"\fjudge_digest\x18\n" +
+	" \x01(\tR\vjudgeDigest\x1a;\n" +
+	"\rCascadesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\x8c\x01\n" +
 	"\rVerdictStatus\x12\x1e\n" +
 	"\x1aVERDICT_STATUS_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17VERDICT_STATUS_RESOLVED\x10\x01\x12\x1d\n" +
@@ -862,7 +885,7 @@ func file_stipend_v1_judge_proto_rawDescGZIP() []byte {
 }
 
 var file_stipend_v1_judge_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stipend_v1_judge_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_stipend_v1_judge_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_stipend_v1_judge_proto_goTypes = []any{
 	(VerdictStatus)(0),              // 0: stipend.v1.VerdictStatus
 	(*JudgeRequest)(nil),            // 1: stipend.v1.JudgeRequest
@@ -874,28 +897,30 @@ var file_stipend_v1_judge_proto_goTypes = []any{
 	(*GetEvalSettingsResponse)(nil), // 7: stipend.v1.GetEvalSettingsResponse
 	(*Verdict_Vote)(nil),            // 8: stipend.v1.Verdict.Vote
 	nil,                             // 9: stipend.v1.Verdict.Vote.ScoresEntry
-	(*RunRef)(nil),                  // 10: stipend.v1.RunRef
-	(*Refusal)(nil),                 // 11: stipend.v1.Refusal
+	nil,                             // 10: stipend.v1.GetEvalSettingsResponse.CascadesEntry
+	(*RunRef)(nil),                  // 11: stipend.v1.RunRef
+	(*Refusal)(nil),                 // 12: stipend.v1.Refusal
 }
 var file_stipend_v1_judge_proto_depIdxs = []int32{
-	10, // 0: stipend.v1.JudgeRequest.run:type_name -> stipend.v1.RunRef
+	11, // 0: stipend.v1.JudgeRequest.run:type_name -> stipend.v1.RunRef
 	3,  // 1: stipend.v1.JudgeResponse.verdict:type_name -> stipend.v1.Verdict
-	11, // 2: stipend.v1.JudgeResponse.refusal:type_name -> stipend.v1.Refusal
+	12, // 2: stipend.v1.JudgeResponse.refusal:type_name -> stipend.v1.Refusal
 	0,  // 3: stipend.v1.Verdict.status:type_name -> stipend.v1.VerdictStatus
 	8,  // 4: stipend.v1.Verdict.votes:type_name -> stipend.v1.Verdict.Vote
-	0,  // 5: stipend.v1.Verdict.Vote.status:type_name -> stipend.v1.VerdictStatus
-	9,  // 6: stipend.v1.Verdict.Vote.scores:type_name -> stipend.v1.Verdict.Vote.ScoresEntry
-	1,  // 7: stipend.v1.JudgeService.Judge:input_type -> stipend.v1.JudgeRequest
-	4,  // 8: stipend.v1.JudgeService.BoundJudgement:input_type -> stipend.v1.BoundJudgementRequest
-	6,  // 9: stipend.v1.EvalService.GetEvalSettings:input_type -> stipend.v1.GetEvalSettingsRequest
-	2,  // 10: stipend.v1.JudgeService.Judge:output_type -> stipend.v1.JudgeResponse
-	5,  // 11: stipend.v1.JudgeService.BoundJudgement:output_type -> stipend.v1.BoundJudgementResponse
-	7,  // 12: stipend.v1.EvalService.GetEvalSettings:output_type -> stipend.v1.GetEvalSettingsResponse
-	10, // [10:13] is the sub-list for method output_type
-	7,  // [7:10] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	10, // 5: stipend.v1.GetEvalSettingsResponse.cascades:type_name -> stipend.v1.GetEvalSettingsResponse.CascadesEntry
+	0,  // 6: stipend.v1.Verdict.Vote.status:type_name -> stipend.v1.VerdictStatus
+	9,  // 7: stipend.v1.Verdict.Vote.scores:type_name -> stipend.v1.Verdict.Vote.ScoresEntry
+	1,  // 8: stipend.v1.JudgeService.Judge:input_type -> stipend.v1.JudgeRequest
+	4,  // 9: stipend.v1.JudgeService.BoundJudgement:input_type -> stipend.v1.BoundJudgementRequest
+	6,  // 10: stipend.v1.EvalService.GetEvalSettings:input_type -> stipend.v1.GetEvalSettingsRequest
+	2,  // 11: stipend.v1.JudgeService.Judge:output_type -> stipend.v1.JudgeResponse
+	5,  // 12: stipend.v1.JudgeService.BoundJudgement:output_type -> stipend.v1.BoundJudgementResponse
+	7,  // 13: stipend.v1.EvalService.GetEvalSettings:output_type -> stipend.v1.GetEvalSettingsResponse
+	11, // [11:14] is the sub-list for method output_type
+	8,  // [8:11] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_judge_proto_init() }
@@ -915,7 +940,7 @@ func file_stipend_v1_judge_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_judge_proto_rawDesc), len(file_stipend_v1_judge_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -37,7 +38,7 @@ func Single(rung string) Strategy { return Strategy{rung, &pb.Cascade{Ladder: []
 func StrategyOf(name string, settings *pb.GetEvalSettingsResponse) (Strategy, error) {
 	tiers := settings.GetTiers()
 	switch {
-	case slices.Contains(settings.GetCascades(), name):
+	case settings.GetCascades()[name] != "":
 		return Strategy{name, &pb.Cascade{Name: name}}, nil
 	case slices.Contains(tiers, name) || strings.Contains(name, "/"):
 		return Single(name), nil
@@ -49,7 +50,7 @@ func StrategyOf(name string, settings *pb.GetEvalSettingsResponse) (Strategy, er
 		return Strategy{name, &pb.Cascade{Ladder: tiers}}, nil
 	}
 	return Strategy{}, fmt.Errorf("%.80q is not a strategy; the choices are %s, and any provider/model",
-		name, strings.Join(slices.Concat([]string{AlwaysFrontier, CheapestRetries, WholeLadder}, settings.GetCascades(), tiers), ", "))
+		name, strings.Join(slices.Concat([]string{AlwaysFrontier, CheapestRetries, WholeLadder}, slices.Sorted(maps.Keys(settings.GetCascades())), tiers), ", "))
 }
 
 func (s Strategy) node(task Task) *pb.NodeSpec {
@@ -98,6 +99,7 @@ type Judgement struct {
 // Eval puts tasks to strategies.
 type Eval struct {
 	*Runner
+	Settings   *pb.GetEvalSettingsResponse
 	Strategies []Strategy
 	// Match scores by comparing the answer, or its Field, with the expected one, and asks no judge.
 	Match bool
@@ -146,7 +148,7 @@ func (e *Eval) Run(ctx context.Context, tasks []Task, stop <-chan struct{}) ([][
 func (e *Eval) row(ctx context.Context, task Task) ([]Outcome, error) {
 	row := make([]Outcome, len(e.Strategies))
 	for i, s := range e.Strategies {
-		purpose := s.Name + "\x00" + task.ID
+		purpose := e.purpose(s, task)
 		run, err := e.run(ctx, purpose, s.node(task))
 		if err != nil {
 			return nil, err
@@ -169,6 +171,15 @@ func (e *Eval) row(ctx context.Context, task Task) ([]Outcome, error) {
 		}
 	}
 	return row, nil
+}
+
+// purpose names a strategy's work on a task, with the parts of the server's configuration that bear on it.
+func (e *Eval) purpose(s Strategy, task Task) string {
+	parts := []string{s.Name, task.ID, e.Settings.GetTiersDigest(), e.Settings.GetCascades()[s.Cascade.GetName()]}
+	if len(s.Cascade.GetLadder()) != 1 {
+		parts = append(parts, e.Settings.GetJudgeDigest())
+	}
+	return strings.Join(parts, "\x00")
 }
 
 func status(resolved bool) string {
@@ -201,7 +212,7 @@ func (e *Eval) judge(ctx context.Context, purpose string, task Task, o *Outcome)
 	if strings.TrimSpace(o.Answer) == "" {
 		return Judgement{Status: Unresolved, Reason: "the answer is empty"}, nil
 	}
-	run, err := e.run(ctx, purpose, &pb.NodeSpec{Id: "score", Skill: config.CheckJudge, Input: &pb.NodeInput{
+	run, err := e.run(ctx, purpose+e.Settings.GetJudgeDigest(), &pb.NodeSpec{Id: "score", Skill: config.CheckJudge, Input: &pb.NodeInput{
 		Prompt: task.Prompt, Answer: o.Answer, Expected: task.Expected, AnsweredBy: o.Rung,
 	}})
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +34,7 @@ func (r *Report) shown() []Summary {
 	if r.Tuned == nil {
 		return r.Strategies
 	}
-	return append(r.Strategies[:len(r.Strategies):len(r.Strategies)], r.Tuned.Summary)
+	return append(slices.Clip(r.Strategies), r.Tuned.Summary)
 }
 
 // figure gives an amount to three significant digits, with no exponent.
@@ -83,8 +84,9 @@ func (s *Summary) notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	if s.BreakEven != nil {
-		note(true, "%s costs more for each resolved task if it resolves under %s", CheapestRetries, percent(*s.BreakEven))
+	if rate := s.BreakEven; rate != nil {
+		note(*rate < 1, "%s costs more for each resolved task if it resolves under %s", CheapestRetries, percent(*rate))
+		note(*rate == 1, "%s saves nothing on it, whatever it resolves", CheapestRetries)
 	}
 	note(s.Troubled > 0, "%d runs failed or ran out, the first because %s", s.Troubled, s.Trouble)
 	note(s.JudgeFailed > 0, "%d tasks are judge-failed and left out, the first because %s", s.JudgeFailed, s.JudgeTrouble)

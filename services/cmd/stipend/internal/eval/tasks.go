@@ -102,7 +102,7 @@ func (s *taskSet) readCSV(text string) (err error) {
 			break
 		}
 	}
-	return fmt.Errorf("the first row must be a header: %w", err)
+	return fmt.Errorf("its first line is neither a JSON object nor a CSV header: %w", err)
 }
 
 func blank(cells []string) bool { return strings.TrimSpace(strings.Join(cells, "")) == "" }
@@ -135,7 +135,7 @@ func (s *taskSet) readRows(reader *csv.Reader, at columns, width int) error {
 // columns are the places of a task's fields, and -1 for one that is absent.
 type columns struct{ id, prompt, expected int }
 
-var errNoPrompt = fmt.Errorf("no field is named %s", strings.Join(promptNames, ", or "))
+var errNoPrompt = fmt.Errorf("no field is named %s", strings.Join(promptNames, " or "))
 
 func columnsOf(header []string) (at columns, err error) {
 	find := func(names ...string) int {

@@ -85,8 +85,8 @@ func TestCascadeWithTheJudge(t *testing.T) {
 }
 
 func TestCascadeWithAgreement(t *testing.T) {
-	e := newEnv(t, byPrompt, nil)
-	e.matchesBill(e.climbs(&pb.Cascade{Ladder: threeRungs, Field: "a"}, map[string]string{
+	e := newEnv(t, byPrompt, files{"evals.yaml": "cascades: {same: {ladder: [pebble, pebble, boulder], field: a}}"})
+	e.matchesBill(e.climbs(&pb.Cascade{Name: "same", Ladder: threeRungs, Check: "Agreement"}, map[string]string{
 		`small={"a":"$1,200"} medium={"a":1200}`:   `completed {"a":1200} pebble mock/medium* 2`,
 		`small={"a":1} medium={"a":2} large=three`: "completed three pebble mock/medium boulder* 3",
 		`small={"b":1} medium={"b":1} large=three`: "completed three pebble mock/medium boulder* 3",

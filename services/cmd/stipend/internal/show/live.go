@@ -50,7 +50,7 @@ func (l *lines) Update(run *pb.Run) {
 		}
 		l.states[n.GetId()] = n.GetState()
 		if fmt.Fprintf(&text, "%s %s", n.GetId(), nodeState(n)); n.GetCost() != "0" {
-			fmt.Fprintf(&text, " on %s for %s", Line(cmp.Or(n.GetTier(), n.GetTool(), "a sub-run")), n.GetCost())
+			fmt.Fprintf(&text, " on %s for %s", Line(cmp.Or(n.GetTier(), n.GetTool(), map[string]string{"judge": "the panel"}[n.GetSkill()], "a sub-run")), n.GetCost())
 		}
 		text.WriteString("\n")
 	}
