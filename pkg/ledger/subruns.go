@@ -56,7 +56,7 @@ func (s *State) underRuns(now time.Time, d *decision) (tightest string) {
 	own := &d.standing
 	for _, id := range d.run.GetAbove() {
 		above := standing(now, s.data.GetRuns()[id], false)
-		if above.Left < own.Above {
+		if own.Runs = append(own.Runs, above); above.Left < own.Above {
 			own.Above, tightest = above.Left, id
 		}
 		if above.Tokens < own.Tokens {

@@ -95,6 +95,8 @@ type Standing struct {
 	Overdue               bool
 	// Zero is no limit.
 	MaxDepth, MaxFanOut int32
+	// Runs are those above a sub-run. Exploring may take none of them past its share.
+	Runs []Standing
 }
 
 func (s *Standing) pressureAt(f money.Fraction) bool {
@@ -165,6 +167,11 @@ func overExplore(rules Rules, call *Call, s *Standing, v Verdict) string {
 	share, tokens := int64(rules.ExploreFraction.Of(money.Amount(s.MaxTokens))), call.Offers[v.Offer].Tokens(v.MaxTokens)
 	if s.MaxTokens > 0 && s.UsedTokens+tokens > share {
 		return fmt.Sprintf("exploring may take the run to %d tokens; it has used %d, and this call may use %d", share, s.UsedTokens, tokens)
+	}
+	for i := range s.Runs {
+		if reason := overExplore(rules, call, &s.Runs[i], v); reason != "" {
+			return "in a run above this one, " + reason
+		}
 	}
 	return ""
 }

@@ -29,6 +29,7 @@ type driver struct {
 	outputs  map[string]string
 	running  map[string]context.CancelFunc
 	planning bool
+	offered  *pb.PlanRequest
 	// tasks may write to the journal after their nodes have ended, so the run's end waits for them.
 	tasks sync.WaitGroup
 	// What nodes had bought and begun before a restart.

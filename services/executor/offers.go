@@ -17,8 +17,13 @@ const (
 	offerBytes       = 160
 )
 
-// offer tells the planner of the skills, agents and tools that the run may use.
+// offer tells the planner of the skills, agents and tools that the run may use. They are found once, in its first round.
 func (d *driver) offer(ctx context.Context, request *pb.PlanRequest) {
+	if first := d.offered; first != nil {
+		request.Skills, request.Agents, request.Tools = first.GetSkills(), first.GetAgents(), first.GetTools()
+		return
+	}
+	d.offered = request
 	for _, s := range skills {
 		if s.description != "" {
 			request.Skills = append(request.Skills, &pb.PlanRequest_Skill{Name: s.name, Description: s.description})

@@ -52,22 +52,20 @@ func (t *task) runBelow(ctx context.Context) outcome {
 			spec.Input.Prompt = paragraphs(spec.GetInput().GetPrompt(), text)
 		}
 	}
-	// The node is a hop of its own, which a free call counts.
-	request := &pb.HoldToolRequest{
-		Run: t.driver.ref, NodeId: t.spec.GetId(), CallId: t.spec.GetId(), Tool: runSkill, Kind: t.spec.GetKind(), Hops: t.hops(), Depth: t.depth, FanOut: t.fanOut,
-	}
-	if t.driver.subRun(t.spec.GetId()) == nil {
-		var held *pb.HoldToolResponse
-		if err := t.driver.funded(ctx, t.spec.GetId(), func(pause bool) (_ *pb.Refusal, err error) {
-			request.Pause = pause
-			held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return t.driver.executor.Controller.HoldTool(ctx, request) })
-			return held.GetRefusal(), err
-		}); err != nil || held.GetRefusal() != nil {
+	started.Depth = t.depth
+	return t.nodeBelow(ctx, t.hops(), started, &pb.OpenRunRequest{Budget: t.spec.GetInput().GetBudget()})
+}
+
+// nodeBelow does a node's work in a sub-run. The node makes no call of its own, so a free one holds it to the limits, and counts its hops.
+func (t *task) nodeBelow(ctx context.Context, hops int32, started *pb.RunStarted, open *pb.OpenRunRequest) outcome {
+	d, id := t.driver, t.spec.GetId()
+	if d.subRun(id) == nil {
+		held, err := d.holdTool(ctx, &pb.HoldToolRequest{NodeId: id, CallId: id, Tool: runSkill, Kind: t.spec.GetKind(), Hops: hops, Depth: t.depth, FanOut: t.fanOut})
+		if err != nil || held.GetRefusal() != nil {
 			return outcomeOf(&pb.CallResponse{Outcome: &pb.CallResponse_Refusal{Refusal: held.GetRefusal()}}, err)
 		}
 	}
-	started.Depth = t.depth
-	return subRunOutcome(t.below(ctx, "", started, &pb.OpenRunRequest{Budget: t.spec.GetInput().GetBudget()}))
+	return subRunOutcome(t.below(ctx, "", started, open))
 }
 
 // loopBelow runs an agent that has a ceiling of its own as the one node of a sub-run.
@@ -75,7 +73,11 @@ func (t *task) loopBelow(ctx context.Context, named *config.Agent) outcome {
 	spec := proto.CloneOf(t.spec)
 	spec.After, spec.NeedsApproval, spec.Input.Prompt = nil, false, t.text(t.evidence())
 	started := &pb.RunStarted{Nodes: []*pb.NodeSpec{spec}, Delegated: true, Depth: t.depth - 1}
-	return subRunOutcome(t.below(ctx, "", started, boundsOf(named)))
+	result := t.nodeBelow(ctx, 0, started, boundsOf(named))
+	if sub := t.driver.subRun(spec.GetId()); sub.GetState() == pb.RunState_RUN_STATE_COMPLETED && sub.GetReason() != "" {
+		return outcome{end: &pb.NodeEnded{State: pb.NodeState_NODE_STATE_SKIPPED, Error: sub.GetReason()}}
+	}
+	return result
 }
 
 func boundsOf(named *config.Agent) *pb.OpenRunRequest {

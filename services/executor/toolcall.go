@@ -129,15 +129,20 @@ func (u *use) call() *tools.Call {
 	return call
 }
 
-func (u *use) hold(ctx context.Context) (held *pb.HoldToolResponse, err error) {
+func (u *use) hold(ctx context.Context) (*pb.HoldToolResponse, error) {
 	request := u.admission
-	request.Run, request.NodeId, request.CallId, request.Attempt = u.ref, u.called.GetNodeId(), u.called.GetCallId(), u.attempt.GetAttempt()+1
+	request.NodeId, request.CallId, request.Attempt = u.called.GetNodeId(), u.called.GetCallId(), u.attempt.GetAttempt()+1
 	request.Tool, request.Kind, request.Amount = u.tool.Name, cmp.Or(request.GetKind(), u.tool.Kind), u.tool.Price.String()
 	request.Timeout = durationpb.New(u.tool.Lasts + settleWithin)
-	err = u.funded(ctx, request.GetNodeId(), func(pause bool) (*pb.Refusal, error) {
+	return u.holdTool(ctx, request)
+}
+
+func (d *driver) holdTool(ctx context.Context, request *pb.HoldToolRequest) (held *pb.HoldToolResponse, err error) {
+	request.Run = d.ref
+	err = d.funded(ctx, request.GetNodeId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
 		// The hold's id must come back even if the node is canceled meanwhile, or nobody would free it.
-		held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return u.executor.Controller.HoldTool(u.lane.life, request) })
+		held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return d.executor.Controller.HoldTool(d.lane.life, request) })
 		return held.GetRefusal(), err
 	})
 	return held, err

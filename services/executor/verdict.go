@@ -38,6 +38,8 @@ func (r *run) verdict() (pb.RunState, string) {
 	for _, node := range r.sinks() {
 		if failed(node) {
 			return pb.RunState_RUN_STATE_FAILED, fmt.Sprintf("node %s: %s", node.ID(), node.End.GetError())
+		} else if r.started.GetDelegated() && node.State == pb.NodeState_NODE_STATE_SKIPPED { // so is the node above, for this reason
+			return pb.RunState_RUN_STATE_COMPLETED, node.End.GetError()
 		}
 	}
 	return pb.RunState_RUN_STATE_COMPLETED, ""

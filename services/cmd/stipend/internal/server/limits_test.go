@@ -89,3 +89,14 @@ func TestAPaidToolIsSkippedOrRefusedByItsKind(t *testing.T) {
 	equal(t, "run", outline(run)+" "+balance(run), "exhausted: a=succeeded extra=skipped b=succeeded c=refused d=failed 0.02 0 0 0.005")
 	equal(t, "calls", api.got(), `/buy {"from":"/buy {}","keep":"{{x}}"}; /buy {}`)
 }
+
+func TestAnAgentWithABudgetIsHeldToItsRunsLimits(t *testing.T) {
+	e := newEnv(t, atCap, files{"tiers.yaml": testbed.Flat, "agents.yaml": "agents: {scout: {budget: 1, max_tokens: 2000}}"})
+	scout := func(id, kind string, after ...string) *pb.NodeSpec {
+		return &pb.NodeSpec{Id: id, Agent: "scout", Kind: kind, After: after, Input: &pb.NodeInput{Prompt: id}}
+	}
+	run := e.run(&pb.StartRunRequest{Budget: "1", Limits: &pb.Limits{MaxFanOut: 1}, Graph: graphOf(
+		testbed.Chain("n", 1, 4500).GetNodes()[0], scout("extra", "explore", "n0"), scout("needed", "", "extra"), scout("wide", "", "extra"))})
+	equal(t, "run", outline(run)+" "+fmt.Sprint(run.GetLedger().GetHops()), "exhausted: n0=succeeded extra=skipped needed=succeeded wide=refused 2")
+	e.matchesBill(run)
+}
