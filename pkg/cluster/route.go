@@ -64,7 +64,7 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			case err == nil:
 				_ = response.Body.Close()
 				asked := lease
-				if lease = response.Header.Get(leaseHeader); lease != asked && lease != "" {
+				if lease = response.Header.Get(leaseHeader); lease != asked && lease != "" && failed == nil {
 					continue
 				}
 			case ctx.Err() != nil:
@@ -79,6 +79,7 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		select {
 		case <-changed:
+			failed = nil
 		case <-time.After(pause):
 			pause = min(2*pause, beatEvery)
 		case <-ctx.Done():
@@ -131,12 +132,13 @@ type target struct {
 }
 
 // pick chooses a lease's holder, or else a member that serves a path: this one if it can, and not the one that just failed if there is another.
+// What is known of holders may be stale, so when one has failed, the others are tried too.
 func (n *Node) pick(path, lease string, failed *member) (_ *target, life context.Context, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var able []*member
 	for _, m := range n.members {
-		if lease == "" && m.alive() && !m.GetLeaving() && Serves(m.GetRoutes(), path) {
+		if m.alive() && !m.GetLeaving() && Serves(m.GetRoutes(), path) {
 			able = append(able, m)
 		}
 	}
@@ -144,9 +146,11 @@ func (n *Node) pick(path, lease string, failed *member) (_ *target, life context
 		able = slices.DeleteFunc(able, func(m *member) bool { return m == failed })
 	}
 	chosen := n.holder(lease)
-	if slices.Contains(able, n.members[n.ID]) {
+	switch {
+	case chosen != nil && chosen != failed, len(able) == 0:
+	case lease == "" && slices.Contains(able, n.members[n.ID]):
 		chosen = n.members[n.ID]
-	} else if len(able) > 0 {
+	default:
 		chosen = able[rand.N(len(able))]
 	}
 	if chosen == nil {
