@@ -27,5 +27,15 @@ drain: 25s
 # Lanes can be added, and are never removed.
 lanes: {ledger: 1, run: 1}
 
+# How long a run and its charges are kept after its end, such as 90d, or forever. Balances, keys and memories always stay.
+retention: forever
+
+# For each process. One tenant gets four fifths at most, and is then told to try again.
+overload:
+  # Requests and streams in flight. Each 64 KiB of a body counts as one more.
+  max_requests: 16384
+  # Planned runs and graphs that have not ended.
+  max_runs: 16384
+
 # Web pages at these origins, such as https://app.example.com, may call the server. Each call still needs a key.
 cors: {origins: []}

@@ -5,10 +5,12 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -63,6 +65,16 @@ func Bearer(header string) string {
 		return strings.TrimSpace(secret)
 	}
 	return ""
+}
+
+// Key returns the secret, from where either API puts a provider's key.
+// A client that has both may take one from its own settings, so a Stipend key wins.
+func Key(header http.Header) string {
+	bearer, apiKey := Bearer(header.Get("Authorization")), strings.TrimSpace(header.Get("X-Api-Key"))
+	if strings.HasPrefix(apiKey, SecretPrefix) {
+		return apiKey
+	}
+	return cmp.Or(bearer, apiKey)
 }
 
 // RightName gives a right as users write it.

@@ -29,6 +29,8 @@ type Client struct {
 
 	Surfaces stipendv1connect.SurfaceServiceClient
 	Console  stipendv1connect.ConsoleServiceClient
+
+	Journal stipendv1connect.JournalServiceClient
 }
 
 // New returns a client that sends a key with every call. Options may choose gRPC or JSON.
@@ -54,7 +56,8 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 	return &Client{
 		URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn),
 		Accounts: stipendv1connect.NewAccountServiceClient(conn), Holds: stipendv1connect.NewHoldServiceClient(conn), Jobs: stipendv1connect.NewJobServiceClient(conn),
-		Spend: stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
+		Journal: stipendv1connect.NewJournalServiceClient(conn),
+		Spend:   stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
 		Evals:    stipendv1connect.NewEvalServiceClient(conn),
 		Surfaces: stipendv1connect.NewSurfaceServiceClient(conn), Console: stipendv1connect.NewConsoleServiceClient(conn),
 	}

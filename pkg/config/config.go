@@ -72,6 +72,11 @@ type Runtime struct {
 		Ledger int `yaml:"ledger"`
 		Run    int `yaml:"run"`
 	} `yaml:"lanes"`
+	Retention Age `yaml:"retention"`
+	Overload  struct {
+		MaxRequests int `yaml:"max_requests"`
+		MaxRuns     int `yaml:"max_runs"`
+	} `yaml:"overload"`
 	CORS struct {
 		Origins []string `yaml:"origins"`
 	} `yaml:"cors"`
@@ -91,5 +96,7 @@ func (l *loader) runtime() {
 	f.between("max_graph_nodes", r.MaxGraphNodes, 1, 100_000)
 	f.between("lanes.ledger", r.Lanes.Ledger, 1, MaxLanes)
 	f.between("lanes.run", r.Lanes.Run, 1, MaxLanes)
+	f.between("overload.max_requests", r.Overload.MaxRequests, 1, 10_000_000)
+	f.between("overload.max_runs", r.Overload.MaxRuns, 1, 10_000_000)
 	f.origins("cors.origins", r.CORS.Origins)
 }

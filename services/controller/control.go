@@ -24,6 +24,13 @@ type control struct {
 	digests map[string]string
 }
 
+func newControl() *control {
+	return &control{state: &pb.ControlState{Keys: map[string]*pb.Key{}, Tenants: map[string]int32{}}, digests: map[string]string{}}
+}
+
+// NewControlMachine returns the state of an empty control lane, for a replay.
+func NewControlMachine() journal.Machine { return newControl() }
+
 func (c *control) Apply(e *pb.Event) error {
 	switch kind := e.GetKind().(type) {
 	case *pb.Event_KeyCreated:

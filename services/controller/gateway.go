@@ -11,6 +11,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 
+	"github.com/stipend-run/stipend/pkg/auth"
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/ledger"
@@ -64,7 +65,7 @@ func (p *passage) enter(c *Controller) error {
 	if p.in.Header.Get("Upgrade") == "websocket" { // on this status, Codex falls back to HTTP at once
 		return &compat.Error{Status: http.StatusUpgradeRequired, Message: "WebSocket is not served: use HTTP"}
 	}
-	caller, err := c.Verify(compat.Key(p.in.Header))
+	caller, err := c.Verify(auth.Key(p.in.Header))
 	if err != nil {
 		return err
 	}

@@ -64,7 +64,7 @@ func (o owned) Close(ctx context.Context) {
 }
 
 func (c *Controller) takeControl(ctx context.Context) (_ cluster.Holding, err error) {
-	keys := &control{state: &pb.ControlState{Keys: map[string]*pb.Key{}, Tenants: map[string]int32{}}, digests: map[string]string{}}
+	keys := newControl()
 	if keys.lane, err = c.journal.Own(ctx, journal.Control, keys); err != nil {
 		return nil, err
 	}

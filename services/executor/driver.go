@@ -66,6 +66,7 @@ func (e *Executor) newDriver(l *lane, r *run) *driver {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.drivers[r.ref.GetId()] = d
+	e.shares.Add(r.ref.GetTenant(), 1)
 	return d
 }
 
@@ -90,6 +91,7 @@ func (d *driver) drive(ctx context.Context, recovering bool) {
 	d.executor.mu.Lock()
 	defer d.executor.mu.Unlock()
 	delete(d.executor.drivers, d.ref.GetId())
+	d.executor.shares.Add(d.ref.GetTenant(), -1)
 }
 
 // cancel has the driver end the run as canceled, unless it is ending already.

@@ -23,6 +23,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/overload"
 	"github.com/stipend-run/stipend/services/executor/internal/tools"
 	"github.com/stipend-run/stipend/services/executor/internal/view"
 )
@@ -49,6 +50,8 @@ type Executor struct {
 	tools *tools.Box
 	// used counts the run lanes that were in use at the start.
 	used int
+	// shares counts each tenant's drivers, and its runs that are being started.
+	shares overload.Shares
 
 	mu      sync.Mutex
 	lanes   []*lane

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"strings"
+	"sync"
 
 	"connectrpc.com/connect/v2"
 	"google.golang.org/protobuf/proto"
@@ -67,15 +68,22 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 		sum := sha256.Sum256(data)
 		open.JobDigest = sum[:16]
 	}
+	tenant := principal.Path(started.GetPrincipal()).Tenant()
+	if err := s.shares.Take(tenant, 1, s.Config.Load().Runtime.Overload.MaxRuns, "overload.max_runs"); err != nil {
+		return nil, err
+	}
+	launched := sync.OnceFunc(func() { s.shares.Add(tenant, -1) }) // from then on its driver counts
+	defer launched()
 	l, err := s.nextLane(ctx)
 	if err != nil {
 		return nil, err
 	}
-	open.Run = &pb.RunRef{Tenant: principal.Path(started.GetPrincipal()).Tenant(), Id: runid.New(l.number)}
+	open.Run = &pb.RunRef{Tenant: tenant, Id: runid.New(l.number)}
 	for _, e := range more {
 		event(open.GetRun(), e)
 	}
 	id, err := s.launch(l, open, started, more...)
+	launched()
 	if l.busy.Done(); err != nil {
 		return nil, err
 	}

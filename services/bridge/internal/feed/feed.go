@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/services/bridge/internal/agui"
 )
@@ -197,7 +198,7 @@ func (f *feed) catchUp(ctx context.Context) error {
 	var end *pb.Event
 	for len(f.backlog) > 0 {
 		entry := f.backlog[0]
-		if f.backlog = f.backlog[1:]; ends(entry.Event) && entry.Event.GetRunId() == f.runID {
+		if f.backlog = f.backlog[1:]; graph.Ends(entry.Event) && entry.Event.GetRunId() == f.runID {
 			end = entry.Event // it goes last, so that the feed has the charges that were corrected after it
 			continue
 		}
@@ -215,11 +216,6 @@ func (f *feed) catchUp(ctx context.Context) error {
 		f.projector.Apply(end)
 	}
 	return nil
-}
-
-// ends reports whether an event is its run's terminal one.
-func ends(e *pb.Event) bool {
-	return e.GetRunEnded() != nil || e.GetRunClosed().GetState() != pb.RunState_RUN_STATE_UNSPECIFIED
 }
 
 // Reader is one reader's place in a feed. It is not safe for concurrent use.

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/runid"
 )
 
@@ -30,7 +31,7 @@ func (h *Hub) Publish(ctx context.Context, after uint64, history History) {
 				reader := h.Join(id, history)
 				relays.Go(func() { h.relay(ctx, reader, "agui."+e.GetTenant()+"."+id) })
 			}
-			if ends(e) {
+			if graph.Ends(e) {
 				delete(live, id)
 			}
 		}

@@ -4,7 +4,6 @@ package compat
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,7 +11,6 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/stipend-run/stipend/pkg/auth"
 )
 
 // MaxBodyBytes is above what providers take, inline images included.
@@ -20,16 +18,6 @@ const MaxBodyBytes = 64 << 20
 
 // Terms are what a request's Stipend-* headers ask for.
 type Terms struct{ JobKey, Budget, Principal, Kind string }
-
-// Key returns the secret, from where either API puts a provider's key.
-// A client that has both may take one from its own settings, so a Stipend key wins.
-func Key(header http.Header) string {
-	bearer, apiKey := auth.Bearer(header.Get("Authorization")), strings.TrimSpace(header.Get("X-Api-Key"))
-	if strings.HasPrefix(apiKey, auth.SecretPrefix) {
-		return apiKey
-	}
-	return cmp.Or(bearer, apiKey)
-}
 
 // ReadTerms reads the headers. A misspelt, empty or contradictory one would lift a ceiling unnoticed, so it is an error.
 func ReadTerms(header http.Header) (terms Terms, err error) {

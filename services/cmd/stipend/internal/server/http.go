@@ -35,7 +35,7 @@ func (s *Server) handler() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !s.ready() {
-			http.Error(w, "the journal takes no writes", http.StatusServiceUnavailable)
+			http.Error(w, "the journal takes no writes, or its disk is nearly full", http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")
@@ -46,7 +46,7 @@ func (s *Server) handler() http.Handler {
 	if s.Member != nil {
 		return mux // its door answers browsers, before it forwards
 	}
-	return bridge.CORS(&s.Config, mux)
+	return bridge.CORS(&s.Config, s.shed(mux))
 }
 
 // metrics span every tenant, so only the admin key may read them.
@@ -65,7 +65,7 @@ func (s *Server) ready() bool {
 	if s.node != nil {
 		return s.node.Ready()
 	}
-	return s.solo.Ready()
+	return s.solo.Ready() && !s.diskFull()
 }
 
 type health struct{ server *Server }

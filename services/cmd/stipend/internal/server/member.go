@@ -88,7 +88,7 @@ func (s *Server) join(ctx context.Context, public net.Listener) error {
 	members.Handle(internalRoot+"/", http.StripPrefix(internalRoot, internal))
 	members.Handle("/", users)
 	back := s.serve(inner, s.node.TLS, cluster.Inner(members))
-	front := s.serve(public, s.TLS, bridge.CORS(&s.Config, &cluster.Door{Node: s.node, Local: users, Direct: s.direct, Admit: s.admit, Fail: s.unforwarded}))
+	front := s.serve(public, s.TLS, bridge.CORS(&s.Config, s.shed(&cluster.Door{Node: s.node, Local: users, Direct: s.direct, Admit: s.admit, Fail: s.unforwarded})))
 	s.node.Offer(s.Member.Services, routes, s.duties)
 	s.onStop(func() { s.leave(front, back) })
 	return nil

@@ -63,6 +63,7 @@ type Server struct {
 	Config config.Live
 
 	conn     *nats.Conn
+	embedded *journal.Embedded
 	journal  *journal.Journal
 	adminKey string
 	keys     auth.Verifier
@@ -188,7 +189,7 @@ func (s *Server) openJournal(ctx context.Context) (err error) {
 			return err
 		}
 		s.onStop(embedded.Close)
-		conn = embedded.Conn
+		conn, s.embedded = embedded.Conn, embedded
 	}
 	s.conn = conn
 	open := func(ctx context.Context) (last uint64, err error) {

@@ -96,6 +96,7 @@ func (s *Server) openController(ctx context.Context) (err error) {
 	s.controller.RegisterInternal(s.internal)
 	s.controller.RegisterPublic(s.public)
 	s.controller.RegisterGateway(s.mux)
+	s.operate()
 	return nil
 }
 
