@@ -7,18 +7,20 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 )
 
-// SignedForms gives the two forms of a card that SDKs sign. The Go SDK takes the card as it
-// is served. The Python and JavaScript SDKs keep only the fields of A2A 1.0 that are not empty.
+// SignedForms gives the forms of a card that SDKs sign and verify. The Go SDK takes the card as it is served.
+// The Python SDK keeps only the fields of A2A 1.0 that are not empty, and the JavaScript SDK loses securitySchemes besides.
 func SignedForms(served []byte) [][]byte {
 	card := new(a2apb.AgentCard)
 	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(served, card) != nil {
 		return [][]byte{served}
 	}
-	var fields any
-	known, _ := protojson.Marshal(card) // these three only convert what has just been read
+	var fields map[string]any
+	known, _ := protojson.Marshal(card) // these only convert what has just been read
 	_ = json.Unmarshal(known, &fields)
 	reduced, _ := json.Marshal(withoutEmpty(fields))
-	return [][]byte{served, reduced}
+	delete(fields, "securitySchemes")
+	least, _ := json.Marshal(fields)
+	return [][]byte{served, reduced, least}
 }
 
 // withoutEmpty returns nil for a value that has nothing in it.

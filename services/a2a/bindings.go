@@ -43,7 +43,7 @@ func (s *Service) Mount(mux *http.ServeMux) {
 
 	h := &a2asrv.InterceptedHandler{Handler: handler{s}, Interceptors: []a2asrv.CallInterceptor{translator{Service: s}}, Logger: s.Log}
 	options := []a2asrv.TransportOption{a2asrv.WithTransportKeepAlive(keepAlive), a2asrv.WithTransportPanicHandler(s.panicked)}
-	current, older := a2asrv.NewJSONRPCHandler(h, options...), a2av0.NewJSONRPCHandler(h, options...)
+	current, older := withEmptyResult(a2asrv.NewJSONRPCHandler(h, options...)), a2av0.NewJSONRPCHandler(h, options...)
 	jsonRPC := s.admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if version := r.Header.Get(a2a.SvcParamVersion) + r.URL.Query().Get(a2a.SvcParamVersion); version == "" || version == string(a2av0.Version) {
 			older.ServeHTTP(w, r)
@@ -54,8 +54,8 @@ func (s *Service) Mount(mux *http.ServeMux) {
 	mux.Handle("POST "+basePath, jsonRPC)
 	mux.Handle("POST "+basePath+"/{$}", jsonRPC)
 	for _, method := range []string{"GET ", "POST ", "DELETE "} {
-		mux.Handle(method+basePath+"/", s.admit(http.StripPrefix(basePath, a2asrv.NewRESTHandler(h, options...))))
-		mux.Handle(method+basePath+a2av0.RESTPathPrefix+"/", s.admit(http.StripPrefix(basePath, a2av0.NewRESTHandler(h, options...))))
+		mux.Handle(method+basePath+"/", s.admit(http.StripPrefix(basePath, withEmptyResult(a2asrv.NewRESTHandler(h, options...)))))
+		mux.Handle(method+basePath+a2av0.RESTPathPrefix+"/", s.admit(http.StripPrefix(basePath, olderREST(a2av0.NewRESTHandler(h, options...)))))
 	}
 
 	// The SDK's handlers run on goroutines of gRPC's own, where a panic would end the process.
@@ -91,12 +91,14 @@ type caller struct {
 	auth.Identity
 	key     string
 	request *http.Request
+	// deleted is to be called when a deletion has succeeded.
+	deleted func()
 }
 
 type callerKey struct{}
 
-func callerOf(ctx context.Context) caller {
-	c, _ := ctx.Value(callerKey{}).(caller)
+func callerOf(ctx context.Context) *caller {
+	c, _ := ctx.Value(callerKey{}).(*caller)
 	return c
 }
 
@@ -113,7 +115,7 @@ func as(ctx context.Context) context.Context {
 // admit refuses a request before its body is read, unless its key may read: every reply shows a task.
 func (s *Service) admit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := caller{key: auth.Bearer(r.Header.Get("Authorization")), request: r}
+		c := &caller{key: auth.Bearer(r.Header.Get("Authorization")), request: r, deleted: func() {}}
 		var err error
 		if c.Identity, err = s.Keys.Verify(c.key); err == nil {
 			err = c.Need(pb.Right_RIGHT_READ)

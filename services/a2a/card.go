@@ -101,7 +101,13 @@ func (s *Service) card(ctx context.Context, r *http.Request, payer principal.Pat
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, form := range a2awire.SignedForms(data) {
+	current, err := json.Marshal(card) // which is what an SDK makes of the older fields
+	if err != nil {
+		return nil, nil, err
+	}
+	forms := a2awire.SignedForms(current)
+	forms[0] = data
+	for _, form := range forms {
 		signature, err := signer.Sign(ctx, form)
 		if err != nil {
 			return nil, nil, err

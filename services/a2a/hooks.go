@@ -159,7 +159,11 @@ func (h handler) DeleteTaskPushConfig(ctx context.Context, req *a2a.DeleteTaskPu
 	if err = cmp.Or(err, callerOf(ctx).Need(pb.Right_RIGHT_RUN)); err != nil {
 		return err
 	}
-	return h.changeHooks(ctx, t.ID, func(hooks []hook) ([]hook, error) {
+	err = h.changeHooks(ctx, t.ID, func(hooks []hook) ([]hook, error) {
 		return slices.DeleteFunc(hooks, func(one hook) bool { return one.Config.ID == req.ID }), nil
 	})
+	if err == nil {
+		callerOf(ctx).deleted()
+	}
+	return err
 }

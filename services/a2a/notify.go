@@ -20,7 +20,7 @@ func (s *Service) notify(ctx context.Context, d webhook.Delivery) error {
 	if err != nil || len(hooks) == 0 {
 		return err
 	}
-	t, err := s.find(context.WithValue(ctx, callerKey{}, caller{key: s.Key}), a2a.TaskID(d.Webhook))
+	t, err := s.find(context.WithValue(ctx, callerKey{}, &caller{key: s.Key}), a2a.TaskID(d.Webhook))
 	if err != nil || !settled(t.state()) {
 		return err
 	}

@@ -65,7 +65,7 @@ func (e *env) card() *a2a.AgentCard {
 	resolver := agentcard.Resolver{CardParser: a2av0.NewAgentCardParser(), Verifier: a2acrypto.NewVerifier(a2acrypto.VerifierConfig{KeyResolver: keys})}
 	card, err := resolver.Resolve(e.ctx, e.URL)
 	e.must(err)
-	equal(e.t, "signatures", len(card.Signatures), 2)
+	equal(e.t, "signatures", len(card.Signatures), 3)
 	return card
 }
 
