@@ -15,6 +15,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/clients"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 	"github.com/stipend-run/stipend/proofs/internal/live"
+	"github.com/stipend-run/stipend/proofs/internal/peers"
 	"github.com/stipend-run/stipend/proofs/internal/recorded"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
 	"github.com/stipend-run/stipend/proofs/internal/speed"
@@ -30,6 +31,8 @@ var proofs = []harness.Proof{
 	ceilings.Ladder,
 	live.Model,
 	clients.Exec,
+	peers.SDKs,
+	peers.Delegation,
 	speed.Steps,
 	speed.Graphs,
 	agents.MCP,
