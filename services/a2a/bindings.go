@@ -44,18 +44,18 @@ func (s *Service) Mount(mux *http.ServeMux) {
 	h := &a2asrv.InterceptedHandler{Handler: handler{s}, Interceptors: []a2asrv.CallInterceptor{translator{Service: s}}, Logger: s.Log}
 	options := []a2asrv.TransportOption{a2asrv.WithTransportKeepAlive(keepAlive), a2asrv.WithTransportPanicHandler(s.panicked)}
 	current, older := withEmptyResult(a2asrv.NewJSONRPCHandler(h, options...)), a2av0.NewJSONRPCHandler(h, options...)
-	jsonRPC := s.admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	jsonRPC := s.admit(mend(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if version := r.Header.Get(a2a.SvcParamVersion) + r.URL.Query().Get(a2a.SvcParamVersion); version == "" || version == string(a2av0.Version) {
 			older.ServeHTTP(w, r)
 		} else {
 			current.ServeHTTP(w, r)
 		}
-	}))
+	})))
 	mux.Handle("POST "+basePath, jsonRPC)
 	mux.Handle("POST "+basePath+"/{$}", jsonRPC)
 	for _, method := range []string{"GET ", "POST ", "DELETE "} {
-		mux.Handle(method+basePath+"/", s.admit(http.StripPrefix(basePath, withEmptyResult(a2asrv.NewRESTHandler(h, options...)))))
-		mux.Handle(method+basePath+a2av0.RESTPathPrefix+"/", s.admit(http.StripPrefix(basePath, olderREST(a2av0.NewRESTHandler(h, options...)))))
+		mux.Handle(method+basePath+"/", s.admit(mend(http.StripPrefix(basePath, withEmptyResult(a2asrv.NewRESTHandler(h, options...))))))
+		mux.Handle(method+basePath+a2av0.RESTPathPrefix+"/", s.admit(mend(http.StripPrefix(basePath, a2av0.NewRESTHandler(h, options...)))))
 	}
 
 	// The SDK's handlers run on goroutines of gRPC's own, where a panic would end the process.

@@ -3,12 +3,13 @@ package a2a
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 )
 
 // The official SDKs do not quite agree. This file mends what the Go SDK's handlers would not pass between them.
@@ -41,24 +42,38 @@ func withEmptyResult(next http.Handler) http.Handler {
 	})
 }
 
-// olderREST reads the bodies of A2A 0.3 as the other SDKs write them: Python's have the
-// names of the proto file, and JavaScript's have a push notification config without its request.
-func olderREST(next http.Handler) http.Handler {
+// protoName finds a field that may be named as in the proto file, which protobuf's JSON allows and the Go SDK would ignore.
+var protoName = regexp.MustCompile(`_[a-z]+"\s*:`)
+
+// mend reads a request's JSON as other clients write it, and has a stream that cannot begin fail with a plain error.
+func mend(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var body map[string]any
-		decoder := json.NewDecoder(r.Body)
-		decoder.UseNumber()
-		if err := decoder.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
-			refuse(w, http.StatusBadRequest, "INVALID_ARGUMENT", fail(a2a.ErrParseError, "the body is not a JSON object: %v", err))
+		data, err := io.ReadAll(r.Body)
+		if err != nil {
+			refuse(w, http.StatusBadRequest, "INVALID_ARGUMENT", fail(a2a.ErrInvalidRequest, "the body cannot be read: %v", err))
 			return
 		}
-		if body = camelCase(body); body["pushNotificationConfig"] != nil {
-			body = map[string]any{"config": body}
-		} else if body["request"] != nil {
-			body["message"] = body["request"]
+		data = bytes.TrimPrefix(data, []byte("\ufeff"))
+		isJSONRPC, isOlderREST := strings.TrimSuffix(r.URL.Path, "/") == basePath, strings.HasPrefix(r.URL.Path, basePath+a2av0.RESTPathPrefix+"/")
+		if kind := r.Header.Get("Content-Type"); isJSONRPC && kind != "" && !strings.Contains(kind, "json") && !json.Valid(data) {
+			const contentTypeNotSupported = -32005
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(map[string]any{"jsonrpc": "2.0", "id": nil, "error": map[string]any{"code": contentTypeNotSupported, "message": "send application/json"}})
+			return
 		}
-		data, _ := json.Marshal(body) // it came from JSON
+		var body map[string]any
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		if decoder.UseNumber(); (isOlderREST || protoName.Match(data)) && json.Valid(data) && decoder.Decode(&body) == nil {
+			// In A2A 0.3, JavaScript sends a push notification config without its request, and the proto file calls the message "request".
+			if body = camelCase(body); isOlderREST && body["pushNotificationConfig"] != nil {
+				body = map[string]any{"config": body}
+			} else if isOlderREST && body["request"] != nil {
+				body["message"] = body["request"]
+			}
+			data, _ = json.Marshal(body) // it came from JSON
+		}
 		r.Body = io.NopCloser(bytes.NewReader(data))
+		r.Header.Add("Accept", "application/json")
 		next.ServeHTTP(w, r)
 	})
 }

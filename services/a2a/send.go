@@ -79,14 +79,28 @@ func setting(req *a2a.SendMessageRequest, key string) any {
 	return req.Metadata[key]
 }
 
+// grantOf reads the budget extension, whether or not the request's headers name it: no ceiling is ever ignored.
+func (s *Service) grantOf(req *a2a.SendMessageRequest) (grant a2awire.Grant, _ error) {
+	for _, metadata := range []map[string]any{req.Message.Metadata, req.Metadata} {
+		for key := range metadata {
+			if lower := strings.ToLower(key); key != a2awire.Budget && (strings.HasPrefix(lower, "urn:stipend:") || lower == "budget" || lower == "ceiling") {
+				return grant, fail(a2a.ErrInvalidParams, `metadata %.80q is not read: set a ceiling with {%q: {"ceiling": "0.50"}}`, key, a2awire.Budget)
+			}
+		}
+	}
+	if err := a2awire.Read(setting(req, a2awire.Budget), &grant, true); err != nil {
+		return grant, fail(a2a.ErrInvalidParams, "metadata %s: %v; it takes ceiling, currency, pause and principal", a2awire.Budget, err)
+	} else if currency := s.Config.Load().Pricing.Currency; grant.Currency != "" && !strings.EqualFold(grant.Currency, currency) {
+		return grant, fail(a2a.ErrInvalidParams, "the ceiling is in %.20q, and this agent bills in %s", grant.Currency, currency)
+	}
+	return grant, nil
+}
+
 // start starts the run that a message asks for. The same message from the same principal gets the same run.
 func (s *Service) start(ctx context.Context, req *a2a.SendMessageRequest) (*task, error) {
-	// A ceiling is heeded whether or not the request's headers name the extension.
-	var grant a2awire.Grant
-	if err := a2awire.Read(setting(req, a2awire.Budget), &grant, true); err != nil {
-		return nil, fail(a2a.ErrInvalidParams, "metadata %s: %v; it takes ceiling, currency, pause and principal", a2awire.Budget, err)
-	} else if currency := s.Config.Load().Pricing.Currency; grant.Currency != "" && !strings.EqualFold(grant.Currency, currency) {
-		return nil, fail(a2a.ErrInvalidParams, "the ceiling is in %.20q, and this agent bills in %s", grant.Currency, currency)
+	grant, err := s.grantOf(req)
+	if err != nil {
+		return nil, err
 	}
 	payer, err := callerOf(ctx).Narrow(grant.Principal)
 	if err != nil {

@@ -114,9 +114,9 @@ func (t *task) update() *a2a.TaskStatusUpdateEvent {
 
 // news is what a listener would want to be told again if it changed: the state, the questions and the spend.
 func (t *task) news() string {
-	text := fmt.Sprint(t.state(), " ", t.run.GetLedger().GetBudget(), " ", t.run.GetLedger().GetSpent())
+	words := []string{string(t.state()), t.run.GetLedger().GetBudget(), t.run.GetLedger().GetSpent()}
 	for _, a := range t.run.GetApprovals() {
-		text += " " + a.GetId()
+		words = append(words, a.GetId())
 	}
-	return text
+	return strings.Join(words, " ")
 }

@@ -209,8 +209,8 @@ func (d *delegation) listen(ctx context.Context, id a2a.TaskID, news chan<- stru
 		}
 	}
 	defer signal()
-	for event := range d.client.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: id}) {
-		if update, ok := event.(*a2a.TaskStatusUpdateEvent); ok && update.Status.State != a2a.TaskStateWorking {
+	for event, err := range d.client.SubscribeToTask(ctx, &a2a.SubscribeToTaskRequest{ID: id}) {
+		if update, ok := event.(*a2a.TaskStatusUpdateEvent); err != nil || ok && update.Status.State != a2a.TaskStateWorking {
 			signal()
 		}
 	}

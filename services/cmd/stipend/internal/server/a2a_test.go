@@ -242,6 +242,7 @@ func TestA2ARefusesBadMessagesBeforeSpending(t *testing.T) {
 		"bills in USD":   asking("writer", "Hi.", map[string]any{"ceiling": "1", "currency": "EUR"}),
 		"lots":           asking("writer", "Hi.", map[string]any{"ceiling": "lots"}),
 		"id of a skill":  asking("painter", "Hi.", nil),
+		"is not read":    {Message: asking("writer", "Hi.", nil).Message, Metadata: map[string]any{"budget": "1"}},
 		"has no text":    asking("writer", " ", nil),
 		"give a message": {Message: &a2a.Message{ID: "1", Role: a2a.MessageRoleUser}},
 		"allow_private":  {Message: asking("writer", "Hi.", nil).Message, Config: &a2a.SendMessageConfig{PushConfig: &a2a.PushConfig{URL: e.URL}}},
@@ -297,4 +298,23 @@ func TestA2APushOutlastsFailuresAndARestart(t *testing.T) {
 	e.must(c.DeleteTaskPushConfig(e.ctx, &a2a.DeleteTaskPushConfigRequest{TaskID: task.ID, ID: "mine"}))
 	_, err = c.GetTaskPushConfig(e.ctx, &a2a.GetTaskPushConfigRequest{TaskID: task.ID, ID: "mine"})
 	is(t, err, a2a.ErrTaskNotFound)
+}
+
+func TestA2AReadsJSONAsOtherClientsWriteIt(t *testing.T) {
+	e, _ := newA2AEnv(t, nil)
+	post := func(path, body string) gjson.Result {
+		request, _ := http.NewRequestWithContext(e.ctx, http.MethodPost, e.URL+"/a2a"+path, strings.NewReader(body))
+		request.Header = http.Header{"Authorization": {"Bearer " + testbed.AdminKey}, "A2a-Version": {"1.0"}}
+		response, err := http.DefaultClient.Do(request)
+		e.must(err)
+		defer response.Body.Close()
+		data, _ := io.ReadAll(response.Body)
+		return gjson.ParseBytes(data)
+	}
+	task := post("/message:send", "\ufeff"+`{"message": {"message_id": "1", "context_id": "mine", "role": "ROLE_USER", "parts": [{"data": {"my_key": 1}}], "metadata": {"skill": "writer"}}}`).Get("task")
+	equal(t, "context", task.Get("contextId").Str, "mine")
+	contains(t, e.mock.Bill()[0].Prompt, `{"my_key":1}`)
+	id := task.Get("id").Str
+	equal(t, "a stream that cannot begin", post("/tasks/"+id+":subscribe", "").Get("error.code").Int(), http.StatusBadRequest)
+	equal(t, "a deletion", post("", `{"jsonrpc": "2.0", "id": 7, "method": "DeleteTaskPushNotificationConfig", "params": {"task_id": "`+id+`", "id": "x"}}`).Get("[id,result]").Raw, "[7,{}]")
 }
