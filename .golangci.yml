@@ -48,6 +48,7 @@ linters:
             - {pkg: github.com/stipend-run/stipend/services/controller$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/executor$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/judge$, desc: call it through its Connect client}
+            - {pkg: github.com/stipend-run/stipend/services/memory$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/planner$, desc: call it through its Connect client}
             - {pkg: github.com/stipend-run/stipend/services/telemetry$, desc: call it through its Connect client}
     errcheck:

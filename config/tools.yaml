@@ -17,3 +17,7 @@ builtin:
   create_reminder: {safe_to_repeat: true, needs_approval: false}
   write_file: {enabled: false}
   run_command: {enabled: false, timeout: 5m}
+  # Memory. With these off, a model cannot use it, and a graph's own recall, remember and index nodes still can.
+  recall: {kind: explore, safe_to_repeat: true}
+  remember: {enabled: false, safe_to_repeat: true, needs_approval: false}
+  index: {enabled: false, safe_to_repeat: true, needs_approval: false, timeout: 10m}

@@ -27,6 +27,8 @@ type Client struct {
 	Traces stipendv1connect.TraceServiceClient
 	Evals  stipendv1connect.EvalServiceClient
 
+	Memory stipendv1connect.MemoryServiceClient
+
 	Surfaces stipendv1connect.SurfaceServiceClient
 	Console  stipendv1connect.ConsoleServiceClient
 
@@ -59,6 +61,7 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 		Journal: stipendv1connect.NewJournalServiceClient(conn),
 		Spend:   stipendv1connect.NewSpendServiceClient(conn), Traces: stipendv1connect.NewTraceServiceClient(conn),
 		Evals:    stipendv1connect.NewEvalServiceClient(conn),
+		Memory:   stipendv1connect.NewMemoryServiceClient(conn),
 		Surfaces: stipendv1connect.NewSurfaceServiceClient(conn), Console: stipendv1connect.NewConsoleServiceClient(conn),
 	}
 }

@@ -27,6 +27,7 @@ type Config struct {
 	Alerts    Alerts
 	A2A       A2A
 	Evals     Evals
+	Memory    Memory
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog
 	// Rules are what the ledger needs of all this.

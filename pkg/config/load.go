@@ -17,7 +17,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "a2a"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "a2a", "memory"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -63,6 +63,7 @@ func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) 
 	l.tools()
 	l.agents(len(l.faults) == before)
 	l.evals(len(l.faults) == before)
+	l.memory(len(l.faults) == before)
 	if len(l.faults) > 0 {
 		return nil, l.faults
 	}

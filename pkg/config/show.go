@@ -40,6 +40,7 @@ func (c *Config) Show(w io.Writer) error {
 		"evals":     c.Evals,
 		"alerts":    c.Alerts.shown(),
 		"a2a":       c.A2A,
+		"memory":    c.Memory,
 		"providers": map[string]any{"providers": providers},
 		"pricing":   map[string]any{"currency": c.Pricing.Currency, "models": prices},
 	}

@@ -25,6 +25,9 @@ const (
 	CreateReminder = "create_reminder"
 	WriteFile      = "write_file"
 	RunCommand     = "run_command"
+	Recall         = "recall"
+	Remember       = "remember"
+	Index          = "index"
 )
 
 // MCPSeparator stands between a server's name and that of one of its tools.
@@ -103,6 +106,9 @@ type Builtin struct {
 		Allow []string `yaml:"allow,omitempty"`
 		Env   Secrets  `yaml:"env,omitempty"`
 	} `yaml:"run_command"`
+	Recall   Terms `yaml:"recall"`
+	Remember Terms `yaml:"remember"`
+	Index    Terms `yaml:"index"`
 }
 
 // Search is the web_search tool.
@@ -187,6 +193,9 @@ func (f *file) builtin(b *Builtin) {
 			f.fault("builtin."+name, "it needs %s", missing)
 		}
 	}
+	f.turnOn("builtin", Recall, &b.Recall)
+	f.turnOn("builtin", Remember, &b.Remember)
+	f.turnOn("builtin", Index, &b.Index)
 	f.ranges("builtin.fetch_url.allow_private", b.FetchURL.AllowPrivate)
 	if dir := b.CreateReminder.Dir; dir != "" {
 		b.CreateReminder.Dir = f.folder("builtin.create_reminder.dir", dir)

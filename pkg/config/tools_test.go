@@ -38,7 +38,7 @@ func TestToolsAndAgentsLoad(t *testing.T) {
 		t.Fatal(text)
 	}
 	on := cfg.Tools.On
-	if got := strings.Join(cfg.Tools.For("acme"), " "); got != "box create_reminder fetch_url files list_files read_file run_command ticket" {
+	if got := strings.Join(cfg.Tools.For("acme"), " "); got != "box create_reminder fetch_url files list_files read_file recall run_command ticket" {
 		t.Errorf("these are on: %s", got)
 	}
 	if on["box"].Price.String() != "0.06" || on["ticket"].Approved() || !on["run_command"].Approved() || !on["files"].Approved() || on["read_file"].Approved() {

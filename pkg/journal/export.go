@@ -75,6 +75,9 @@ func (j *Journal) Export(ctx context.Context, sink Sink) error {
 			return err
 		}
 	}
+	if err := j.exportErasables(ctx, emit); err != nil {
+		return err
+	}
 	if err := j.checkTail(ctx, last); err != nil {
 		return err
 	}

@@ -35,6 +35,8 @@ const (
 	// Ledger and Run are the families of numbered lanes.
 	Ledger Family = "journal.ledger."
 	Run    Family = "journal.run."
+	// Memory has one lane.
+	Memory Family = "journal.memory."
 
 	everyLane = "journal.>"
 	bucket    = "JOURNAL_OBJECTS"
@@ -139,11 +141,16 @@ func (j *Journal) Read(ctx context.Context, sequence uint64) ([]*pb.Event, error
 // fails or the context ends. It is a consumer of its own, and delays no writer.
 // A commit may have no events.
 func (j *Journal) Follow(ctx context.Context, after uint64, fold func(sequence uint64, events []*pb.Event) error) error {
+	return j.FollowLane(ctx, everyLane, after, fold)
+}
+
+// FollowLane is [Journal.Follow] for the lanes that a subject matches.
+func (j *Journal) FollowLane(ctx context.Context, subject string, after uint64, fold func(sequence uint64, events []*pb.Event) error) error {
 	horizon, _, err := j.horizon(ctx)
 	if err != nil {
 		return err
 	}
-	return j.consume(ctx, everyLane, after, func(lane string, sequence uint64, data []byte) error {
+	return j.consume(ctx, subject, after, func(lane string, sequence uint64, data []byte) error {
 		if behind(horizon, lane, sequence) {
 			return fold(sequence, nil)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/proto"
@@ -73,7 +74,10 @@ func (r *restorer) take(ctx context.Context, record *pb.Record) error {
 	case *pb.Record_Head_:
 		return r.begin(ctx, kind.Head.GetHorizon())
 	case *pb.Record_Object_:
-		if !isCheckpoint(record) {
+		if name := kind.Object.GetName(); strings.HasPrefix(name, erasablePrefix) {
+			_, err := r.journal.js.Publish(ctx, name, kind.Object.GetData())
+			return err
+		} else if !isCheckpoint(record) {
 			return r.journal.put(ctx, kind.Object.GetName(), kind.Object.GetData())
 		}
 	case *pb.Record_Entry_:
@@ -102,7 +106,7 @@ func (r *restorer) begin(ctx context.Context, horizon *pb.Horizon) error {
 			err = errors.Join(err, j.remove(ctx, name))
 		}
 	}
-	if err = errors.Join(err, j.stream.Purge(ctx)); err != nil || horizon == nil {
+	if err = errors.Join(err, j.stream.Purge(ctx), j.eraseAll(ctx)); err != nil || horizon == nil {
 		return err
 	}
 	horizon = proto.CloneOf(horizon)

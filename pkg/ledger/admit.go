@@ -106,7 +106,7 @@ func (s *State) Admit(now time.Time, rules *Rules, a *Attempt) (Outcome, error) 
 	tightestRun := s.underRuns(now, &d)
 	if limit := int64(run.GetOpened().GetMaxCallsPerNode()); a.Loop {
 		d.standing.NodeCalls = limit*int64(a.Turn+1) - int64(node.GetCalls())
-	} else if a.NodeID != "" && a.CallID == "" {
+	} else if a.NodeID != "" && a.CallID == "" && !a.External { // a node's embeddings count only against its run
 		d.standing.NodeCalls = limit - int64(node.GetCalls())
 	}
 	if node.GetCounted() {

@@ -54,3 +54,6 @@ func (f *Fraction) UnmarshalText(text []byte) error {
 	*f = Fraction(value)
 	return nil
 }
+
+// Float is for comparing with measures that are not money.
+func (f Fraction) Float() float64 { return float64(f) / float64(Whole) }

@@ -9,6 +9,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/ledger"
+	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/policy"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 )
@@ -27,6 +28,10 @@ type call struct {
 	held func(*pb.Hold)
 	// opening, if set, opens the call's run together with its first decision.
 	opening *pb.Opening
+	// followed keeps a single call's run open, because another attempt or call is to follow.
+	followed bool
+	// spent is what all its attempts have been charged.
+	spent money.Amount
 }
 
 // route is one model that could serve a call.

@@ -36,20 +36,28 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 		call.held, call.listener.Text = draft.Begin, draft.Add
 	}
 
+	done, failure, err := s.persist(ctx, call)
+	response := &pb.CallResponse{Halted: done.Halted}
+	switch {
+	case err != nil:
+		return nil, coded(err)
+	case done.Refusal != nil:
+		response.Outcome = &pb.CallResponse_Refusal{Refusal: done.Refusal}
+	case failure != "":
+		response.Outcome = &pb.CallResponse_Failure{Failure: failure}
+	default:
+		response.Outcome = &pb.CallResponse_Result{Result: cmp.Or(done.Result, done.result)}
+	}
+	return response, nil
+}
+
+// persist carries a call until it is answered or refused, or else says why its last attempt failed.
+func (c *Controller) persist(ctx context.Context, call *call) (done carried, failure string, err error) {
 	retries := call.config.Runtime.Retries
 	for failures := 0; ; {
-		done, err := s.carry(ctx, call)
-		response := &pb.CallResponse{Halted: done.Halted}
-		switch {
-		case err != nil:
-			return nil, coded(err)
-		case done.Refusal != nil:
-			response.Outcome = &pb.CallResponse_Refusal{Refusal: done.Refusal}
-			return response, nil
-		case done.Result != nil || done.result != nil:
-			response.Outcome = &pb.CallResponse_Result{Result: cmp.Or(done.Result, done.result)}
-			return response, nil
-		case done.again:
+		if done, err = c.carry(ctx, call); err != nil || done.Refusal != nil || done.Result != nil || done.result != nil {
+			return done, "", err
+		} else if done.again {
 			continue
 		}
 
@@ -59,14 +67,13 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 			failure += fmt.Sprintf(" (it asks for a pause of %v, above max_backoff)", asked.Round(time.Second))
 		}
 		if failures >= retries.Attempts || !done.exchange.Retryable() || asked > retries.MaxBackoff {
-			response.Outcome = &pb.CallResponse_Failure{Failure: failure}
-			return response, nil
+			return done, failure, nil
 		}
 		pause := min(retries.Backoff<<min(failures-1, 16), retries.MaxBackoff)
 		select {
 		case <-time.After(max(asked, pause/2+rand.N(pause/2+1))):
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return done, "", ctx.Err()
 		}
 	}
 }

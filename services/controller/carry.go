@@ -63,7 +63,7 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 	}
 
 	closing := &pb.CloseHoldRequest{
-		Lane: int32(call.lane), RunId: call.attempt.RunID, NodeId: call.attempt.NodeID, Turn: call.attempt.Turn, HoldId: outcome.Hold.GetId(), Charged: charged, Last: !done.again,
+		Lane: int32(call.lane), RunId: call.attempt.RunID, NodeId: call.attempt.NodeID, Turn: call.attempt.Turn, HoldId: outcome.Hold.GetId(), Charged: charged, Last: !done.again && !call.followed,
 	}
 	switch {
 	case !x.Billable:
@@ -73,6 +73,7 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 	default:
 		done.cost = money.Of(outcome.Hold.GetAmount())
 	}
+	call.spent += done.cost
 	closed, err := c.closeHold(closing)
 	if closed.GetSuperseded() {
 		done.result, done.again = nil, true

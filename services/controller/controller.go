@@ -104,6 +104,7 @@ func Open(ctx context.Context, o Options) (*Controller, error) {
 // RegisterInternal serves what Stipend's own services call.
 func (c *Controller) RegisterInternal(server *connect.Server) {
 	stipendv1connect.RegisterControllerServiceHandler(server, internalService{c})
+	stipendv1connect.RegisterEmbedServiceHandler(server, embedService{c})
 	stipendv1connect.RegisterLaneServiceHandler(server, laneService{c})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/policy"
 	"github.com/stipend-run/stipend/pkg/principal"
+	"github.com/stipend-run/stipend/services/executor/internal/tools"
 )
 
 // checker checks the nodes of one run, and fills in their defaults.
@@ -102,7 +103,7 @@ func (c *checker) fields(spec *pb.NodeSpec, s *skill) error {
 	switch {
 	case s.name != agentSkill && (spec.GetAgent() != "" || len(in.GetTools()) > 0 || in.GetMaxTurns() != 0):
 		return errors.New("agent, input.tools and input.maxTurns are for the agent skill")
-	case s.name != toolSkill && s.name != delegateSkill && (spec.GetTool() != "" || in.GetArguments() != nil):
+	case s.name != toolSkill && s.name != delegateSkill && (spec.GetTool() != "" || in.GetArguments() != nil && !tools.UsesMemory(s.name)):
 		return errors.New("tool and input.arguments are for the tool skill")
 	case s.name != runSkill && s.name != delegateSkill && (in.GetBudget() != "" || in.GetGraph() != nil):
 		return errors.New("input.budget and input.graph are for the run skill")
@@ -110,7 +111,7 @@ func (c *checker) fields(spec *pb.NodeSpec, s *skill) error {
 		return errors.New("input.answer, input.expected and input.answeredBy are for the judge skill")
 	case s.modelless && (spec.GetTier()+spec.GetModel()+in.GetSystem() != "" || in.GetMaxTokens() != 0 || in.GetSchema() != nil):
 		return fmt.Errorf("the %s skill calls no model itself: leave out tier, model, input.system, input.maxTokens and input.schema", s.name)
-	case strings.TrimSpace(in.GetPrompt()) == "" && len(spec.GetAfter()) == 0 && !c.given && s.name != toolSkill && in.GetGraph() == nil:
+	case strings.TrimSpace(in.GetPrompt()) == "" && len(spec.GetAfter()) == 0 && !c.given && s.name != toolSkill && in.GetArguments() == nil && in.GetGraph() == nil:
 		return errors.New("it has no input.prompt, and comes after no other node")
 	case in.GetMaxTokens() < 0:
 		return fmt.Errorf("input.maxTokens is %d, below zero", in.GetMaxTokens())

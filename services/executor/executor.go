@@ -36,6 +36,7 @@ type Options struct {
 	Controller stipendv1connect.ControllerServiceClient
 	Planner    stipendv1connect.PlannerServiceClient
 	Judge      stipendv1connect.JudgeServiceClient
+	Memory     stipendv1connect.RunMemoryServiceClient
 	// Getenv reads tools' credentials.
 	Getenv func(string) string
 	// StorePath is the graph projection's file, which may be deleted.
@@ -61,6 +62,7 @@ type Executor struct {
 // Open returns an executor that owns no lane yet.
 func Open(ctx context.Context, o Options) (_ *Executor, err error) {
 	e := &Executor{Options: o, drivers: map[string]*driver{}, tools: tools.New(o.Getenv, o.Log)}
+	e.tools.Memory = o.Memory
 	if e.used, err = o.Journal.Lanes(ctx, journal.Run, 1); err == nil {
 		e.view, err = view.Open(ctx, o.Journal, o.StorePath, o.Log)
 	}

@@ -127,7 +127,7 @@ func (q *quoter) agent(ctx context.Context, spec *pb.NodeSpec, inputs int64) (qu
 	})
 	var dearest money.Amount
 	for _, tool := range found {
-		dearest = max(dearest, *tool.Price)
+		dearest = max(dearest, q.oneCall(tool).cost)
 	}
 	ceiling := money.Max
 	if named := q.config.Agents.Named[spec.GetAgent()]; named != nil {
@@ -148,7 +148,7 @@ func (q *quoter) tool(ctx context.Context, spec *pb.NodeSpec, _ int64) (quoted, 
 	if err != nil {
 		return quoted{}, rpc.Invalid("%v", err)
 	}
-	return quoted{cost: *found[0].Price, outputBytes: int64(q.config.Tools.MaxOutputBytes)}, nil
+	return q.oneCall(found[0]), nil
 }
 
 // subRun is bounded by its ceiling, and by its graph if it has one.

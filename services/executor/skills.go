@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/stipend-run/stipend/pkg/config"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/graph"
 )
@@ -44,6 +45,7 @@ func init() {
 		{name: delegateSkill, modelless: true, check: (*checker).checkDelegate, perform: (*task).delegateRemotely, quote: (*quoter).delegate},
 		{name: runSkill, modelless: true, check: (*checker).checkSubRun, perform: (*task).runBelow, quote: (*quoter).subRun},
 		{name: judgeSkill, modelless: true, check: (*checker).checkJudge, perform: (*task).judgeNode, quote: (*quoter).judgeNode},
+		memorySkill(config.Recall), memorySkill(config.Remember), memorySkill(config.Index),
 		{
 			name: "researcher", description: "gathers what is known on one narrow question",
 			instructions: "You research one question. State the relevant facts briefly and specifically, and say what you are unsure of." + asData,

@@ -15,6 +15,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/graph"
 	"github.com/stipend-run/stipend/pkg/ledger"
+	"github.com/stipend-run/stipend/services/executor/internal/tools"
 )
 
 const (
@@ -106,7 +107,7 @@ func (t *task) perform(ctx context.Context) outcome {
 	if t.shape, err = shapeOf(t.spec, t.surface); err != nil {
 		return failure(err)
 	}
-	if t.spec.GetNeedsApproval() && t.spec.GetTool() == "" { // whose call is approved instead
+	if t.spec.GetNeedsApproval() && t.spec.GetTool() == "" && !tools.UsesMemory(t.spec.GetSkill()) { // whose call is approved instead
 		if rejection, err := t.approveNode(ctx); err != nil || rejection != "" {
 			return failure(cmp.Or(err, errors.New(rejection)))
 		}

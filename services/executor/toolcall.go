@@ -34,6 +34,8 @@ type use struct {
 	// admission has what the ledger needs to know of the call's place in the graph.
 	admission     *pb.HoldToolRequest
 	needsApproval bool
+	// agent is the node's named agent, if it has one.
+	agent string
 	// halted is set if the call cost more than its hold.
 	halted string
 }
@@ -45,7 +47,7 @@ func (t *task) want(number int, turn int32, name, arguments string, tool *tools.
 		called.Arguments, _ = schema.Encode(value) // it came from JSON
 		tool = tool.For(value)
 	}
-	u := &use{driver: t.driver, tool: tool, admission: &pb.HoldToolRequest{Depth: t.depth, FanOut: t.fanOut}}
+	u := &use{driver: t.driver, tool: tool, agent: t.spec.GetAgent(), admission: &pb.HoldToolRequest{Depth: t.depth, FanOut: t.fanOut}}
 	if tool != nil {
 		called.Kind, u.needsApproval = tool.Kind, tool.Approved()
 	}
@@ -122,6 +124,7 @@ func (u *use) call() *tools.Call {
 	call.ID, call.Tenant, call.MaxOutput, call.Life = u.called.GetCallId(), u.ref.GetTenant(), u.config.Tools.MaxOutputBytes, u.lane.life
 	call.Key = fmt.Sprintf("stipend-%.12x", sha256.Sum256([]byte(u.ref.GetId()+"/"+call.ID)))
 	call.Started, call.Resource, call.Held, call.Currency = u.startedAt, u.resource, money.Of(u.attempt.GetHeld()), u.config.Pricing.Currency
+	call.Payer, call.Agent = &pb.Payer{Principal: string(u.payer()), Run: u.ref, NodeId: u.called.GetNodeId(), Kind: u.called.GetKind()}, u.agent
 	call.Created = func(id string) error {
 		created := &pb.ResourceCreated{NodeId: u.called.GetNodeId(), CallId: call.ID, ResourceId: id}
 		return u.commit(call.Life, &pb.Event{Kind: &pb.Event_ResourceCreated{ResourceCreated: created}})

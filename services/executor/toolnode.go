@@ -41,7 +41,12 @@ func (t *task) callWith(ctx context.Context, arguments string) outcome {
 	if err != nil {
 		return failure(err)
 	}
-	u, err := t.want(1, 0, found[0].Name, arguments, found[0])
+	return t.callOnly(ctx, found[0], arguments)
+}
+
+// callOnly makes the one tool call that is all of a node's work.
+func (t *task) callOnly(ctx context.Context, tool *tools.Tool, arguments string) outcome {
+	u, err := t.want(1, 0, tool.Name, arguments, tool)
 	if err != nil {
 		return failure(err)
 	}

@@ -69,6 +69,7 @@ Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a budget or
 	root.AddCommand(spendCommand(), traceCommand())
 	root.AddCommand(consoleCommand())
 	root.AddCommand(journalCommand())
+	root.AddCommand(memoryCommand())
 	root.AddCommand(evalCommand())
 	root.AddCommand(serveCommand(), execCommand(), accountsCommand(), unconfirmedCommand(), modelsCommand(), pricesCommand())
 	cmd, err := root.ExecuteContextC(context.Background())

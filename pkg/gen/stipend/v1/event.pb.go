@@ -66,6 +66,9 @@ type Event struct {
 	//	*Event_SubRunStarted
 	//	*Event_SubRunEnded
 	//	*Event_SurfaceMade
+	//	*Event_MemoryStored
+	//	*Event_MemoryEmbedded
+	//	*Event_MemoryForgotten
 	//	*Event_KeyCreated
 	//	*Event_KeyRevoked
 	//	*Event_TenantAssigned
@@ -430,6 +433,33 @@ func (x *Event) GetSurfaceMade() *Surface {
 	return nil
 }
 
+func (x *Event) GetMemoryStored() *MemoryStored {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MemoryStored); ok {
+			return x.MemoryStored
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetMemoryEmbedded() *MemoryEmbedded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MemoryEmbedded); ok {
+			return x.MemoryEmbedded
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetMemoryForgotten() *MemoryForgotten {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MemoryForgotten); ok {
+			return x.MemoryForgotten
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetKeyCreated() *KeyCreated {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_KeyCreated); ok {
@@ -606,6 +636,19 @@ type Event_SurfaceMade struct {
 	SurfaceMade *Surface `protobuf:"bytes,54,opt,name=surface_made,json=surfaceMade,proto3,oneof"`
 }
 
+type Event_MemoryStored struct {
+	// The memory lane.
+	MemoryStored *MemoryStored `protobuf:"bytes,90,opt,name=memory_stored,json=memoryStored,proto3,oneof"`
+}
+
+type Event_MemoryEmbedded struct {
+	MemoryEmbedded *MemoryEmbedded `protobuf:"bytes,91,opt,name=memory_embedded,json=memoryEmbedded,proto3,oneof"`
+}
+
+type Event_MemoryForgotten struct {
+	MemoryForgotten *MemoryForgotten `protobuf:"bytes,92,opt,name=memory_forgotten,json=memoryForgotten,proto3,oneof"`
+}
+
 type Event_KeyCreated struct {
 	// The control lane.
 	KeyCreated *KeyCreated `protobuf:"bytes,60,opt,name=key_created,json=keyCreated,proto3,oneof"`
@@ -689,6 +732,12 @@ func (*Event_SubRunStarted) isEvent_Kind() {}
 func (*Event_SubRunEnded) isEvent_Kind() {}
 
 func (*Event_SurfaceMade) isEvent_Kind() {}
+
+func (*Event_MemoryStored) isEvent_Kind() {}
+
+func (*Event_MemoryEmbedded) isEvent_Kind() {}
+
+func (*Event_MemoryForgotten) isEvent_Kind() {}
 
 func (*Event_KeyCreated) isEvent_Kind() {}
 
@@ -2271,7 +2320,7 @@ var File_stipend_v1_event_proto protoreflect.FileDescriptor
 const file_stipend_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/event.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xfe\x11\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/agent.proto\x1a\x18stipend/v1/cascade.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x1cstipend/v1/memory_lane.proto\x1a\x17stipend/v1/prompt.proto\x1a\x18stipend/v1/surface.proto\x1a\x15stipend/v1/task.proto\"\xd0\x13\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x15\n" +
@@ -2319,7 +2368,10 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"runResumed\x12<\n" +
 	"\x0fsub_run_started\x184 \x01(\v2\x12.stipend.v1.SubRunH\x00R\rsubRunStarted\x128\n" +
 	"\rsub_run_ended\x185 \x01(\v2\x12.stipend.v1.SubRunH\x00R\vsubRunEnded\x128\n" +
-	"\fsurface_made\x186 \x01(\v2\x13.stipend.v1.SurfaceH\x00R\vsurfaceMade\x129\n" +
+	"\fsurface_made\x186 \x01(\v2\x13.stipend.v1.SurfaceH\x00R\vsurfaceMade\x12?\n" +
+	"\rmemory_stored\x18Z \x01(\v2\x18.stipend.v1.MemoryStoredH\x00R\fmemoryStored\x12E\n" +
+	"\x0fmemory_embedded\x18[ \x01(\v2\x1a.stipend.v1.MemoryEmbeddedH\x00R\x0ememoryEmbedded\x12H\n" +
+	"\x10memory_forgotten\x18\\ \x01(\v2\x1b.stipend.v1.MemoryForgottenH\x00R\x0fmemoryForgotten\x129\n" +
 	"\vkey_created\x18< \x01(\v2\x16.stipend.v1.KeyCreatedH\x00R\n" +
 	"keyCreated\x129\n" +
 	"\vkey_revoked\x18= \x01(\v2\x16.stipend.v1.KeyRevokedH\x00R\n" +
@@ -2507,23 +2559,26 @@ var file_stipend_v1_event_proto_goTypes = []any{
 	(*RunResumed)(nil),            // 36: stipend.v1.RunResumed
 	(*SubRun)(nil),                // 37: stipend.v1.SubRun
 	(*Surface)(nil),               // 38: stipend.v1.Surface
-	(RunKind)(0),                  // 39: stipend.v1.RunKind
-	(*Limits)(nil),                // 40: stipend.v1.Limits
-	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
-	(*Origin)(nil),                // 42: stipend.v1.Origin
-	(*Charge)(nil),                // 43: stipend.v1.Charge
-	(*Result)(nil),                // 44: stipend.v1.Result
-	(RunState)(0),                 // 45: stipend.v1.RunState
-	(*Caps)(nil),                  // 46: stipend.v1.Caps
-	(Period)(0),                   // 47: stipend.v1.Period
-	(*NodeSpec)(nil),              // 48: stipend.v1.NodeSpec
-	(Planner)(0),                  // 49: stipend.v1.Planner
-	(*Action)(nil),                // 50: stipend.v1.Action
-	(*Task)(nil),                  // 51: stipend.v1.Task
-	(*GraphPatch)(nil),            // 52: stipend.v1.GraphPatch
-	(NodeState)(0),                // 53: stipend.v1.NodeState
-	(*CascadeStep)(nil),           // 54: stipend.v1.CascadeStep
-	(*Key)(nil),                   // 55: stipend.v1.Key
+	(*MemoryStored)(nil),          // 39: stipend.v1.MemoryStored
+	(*MemoryEmbedded)(nil),        // 40: stipend.v1.MemoryEmbedded
+	(*MemoryForgotten)(nil),       // 41: stipend.v1.MemoryForgotten
+	(RunKind)(0),                  // 42: stipend.v1.RunKind
+	(*Limits)(nil),                // 43: stipend.v1.Limits
+	(*durationpb.Duration)(nil),   // 44: google.protobuf.Duration
+	(*Origin)(nil),                // 45: stipend.v1.Origin
+	(*Charge)(nil),                // 46: stipend.v1.Charge
+	(*Result)(nil),                // 47: stipend.v1.Result
+	(RunState)(0),                 // 48: stipend.v1.RunState
+	(*Caps)(nil),                  // 49: stipend.v1.Caps
+	(Period)(0),                   // 50: stipend.v1.Period
+	(*NodeSpec)(nil),              // 51: stipend.v1.NodeSpec
+	(Planner)(0),                  // 52: stipend.v1.Planner
+	(*Action)(nil),                // 53: stipend.v1.Action
+	(*Task)(nil),                  // 54: stipend.v1.Task
+	(*GraphPatch)(nil),            // 55: stipend.v1.GraphPatch
+	(NodeState)(0),                // 56: stipend.v1.NodeState
+	(*CascadeStep)(nil),           // 57: stipend.v1.CascadeStep
+	(*Key)(nil),                   // 58: stipend.v1.Key
 }
 var file_stipend_v1_event_proto_depIdxs = []int32{
 	23, // 0: stipend.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2560,43 +2615,46 @@ var file_stipend_v1_event_proto_depIdxs = []int32{
 	37, // 31: stipend.v1.Event.sub_run_started:type_name -> stipend.v1.SubRun
 	37, // 32: stipend.v1.Event.sub_run_ended:type_name -> stipend.v1.SubRun
 	38, // 33: stipend.v1.Event.surface_made:type_name -> stipend.v1.Surface
-	19, // 34: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
-	20, // 35: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
-	21, // 36: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
-	18, // 37: stipend.v1.Event.trimmed:type_name -> stipend.v1.Trimmed
-	39, // 38: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
-	40, // 39: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
-	23, // 40: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
-	41, // 41: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
-	42, // 42: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
-	43, // 43: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
-	44, // 44: stipend.v1.Charged.result:type_name -> stipend.v1.Result
-	45, // 45: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
-	22, // 46: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
-	46, // 47: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
-	47, // 48: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
-	48, // 49: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
-	49, // 50: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
-	42, // 51: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
-	42, // 52: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
-	50, // 53: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
-	51, // 54: stipend.v1.RunStarted.task:type_name -> stipend.v1.Task
-	52, // 55: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
-	49, // 56: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
-	53, // 57: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
-	54, // 58: stipend.v1.NodeEnded.steps:type_name -> stipend.v1.CascadeStep
-	45, // 59: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
-	45, // 60: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
-	23, // 61: stipend.v1.Trimmed.until:type_name -> google.protobuf.Timestamp
-	55, // 62: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
-	47, // 63: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
-	23, // 64: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
-	23, // 65: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	39, // 34: stipend.v1.Event.memory_stored:type_name -> stipend.v1.MemoryStored
+	40, // 35: stipend.v1.Event.memory_embedded:type_name -> stipend.v1.MemoryEmbedded
+	41, // 36: stipend.v1.Event.memory_forgotten:type_name -> stipend.v1.MemoryForgotten
+	19, // 37: stipend.v1.Event.key_created:type_name -> stipend.v1.KeyCreated
+	20, // 38: stipend.v1.Event.key_revoked:type_name -> stipend.v1.KeyRevoked
+	21, // 39: stipend.v1.Event.tenant_assigned:type_name -> stipend.v1.TenantAssigned
+	18, // 40: stipend.v1.Event.trimmed:type_name -> stipend.v1.Trimmed
+	42, // 41: stipend.v1.RunOpened.kind:type_name -> stipend.v1.RunKind
+	43, // 42: stipend.v1.RunOpened.limits:type_name -> stipend.v1.Limits
+	23, // 43: stipend.v1.RunOpened.job_expires:type_name -> google.protobuf.Timestamp
+	44, // 44: stipend.v1.RunOpened.idle:type_name -> google.protobuf.Duration
+	45, // 45: stipend.v1.RunOpened.parent:type_name -> stipend.v1.Origin
+	46, // 46: stipend.v1.Charged.charge:type_name -> stipend.v1.Charge
+	47, // 47: stipend.v1.Charged.result:type_name -> stipend.v1.Result
+	48, // 48: stipend.v1.RunClosed.state:type_name -> stipend.v1.RunState
+	22, // 49: stipend.v1.WindowsOpened.windows:type_name -> stipend.v1.WindowsOpened.Window
+	49, // 50: stipend.v1.CapsSet.caps:type_name -> stipend.v1.Caps
+	50, // 51: stipend.v1.ThresholdCrossed.period:type_name -> stipend.v1.Period
+	51, // 52: stipend.v1.RunStarted.nodes:type_name -> stipend.v1.NodeSpec
+	52, // 53: stipend.v1.RunStarted.planner:type_name -> stipend.v1.Planner
+	45, // 54: stipend.v1.RunStarted.parent:type_name -> stipend.v1.Origin
+	45, // 55: stipend.v1.RunStarted.forked_from:type_name -> stipend.v1.Origin
+	53, // 56: stipend.v1.RunStarted.action:type_name -> stipend.v1.Action
+	54, // 57: stipend.v1.RunStarted.task:type_name -> stipend.v1.Task
+	55, // 58: stipend.v1.Patched.patch:type_name -> stipend.v1.GraphPatch
+	52, // 59: stipend.v1.Patched.planner:type_name -> stipend.v1.Planner
+	56, // 60: stipend.v1.NodeEnded.state:type_name -> stipend.v1.NodeState
+	57, // 61: stipend.v1.NodeEnded.steps:type_name -> stipend.v1.CascadeStep
+	48, // 62: stipend.v1.RunStopping.state:type_name -> stipend.v1.RunState
+	48, // 63: stipend.v1.RunEnded.state:type_name -> stipend.v1.RunState
+	23, // 64: stipend.v1.Trimmed.until:type_name -> google.protobuf.Timestamp
+	58, // 65: stipend.v1.KeyCreated.key:type_name -> stipend.v1.Key
+	50, // 66: stipend.v1.WindowsOpened.Window.period:type_name -> stipend.v1.Period
+	23, // 67: stipend.v1.WindowsOpened.Window.start:type_name -> google.protobuf.Timestamp
+	23, // 68: stipend.v1.WindowsOpened.Window.end:type_name -> google.protobuf.Timestamp
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_event_proto_init() }
@@ -2609,6 +2667,7 @@ func file_stipend_v1_event_proto_init() {
 	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_key_proto_init()
 	file_stipend_v1_ledger_proto_init()
+	file_stipend_v1_memory_lane_proto_init()
 	file_stipend_v1_prompt_proto_init()
 	file_stipend_v1_surface_proto_init()
 	file_stipend_v1_task_proto_init()
@@ -2646,6 +2705,9 @@ func file_stipend_v1_event_proto_init() {
 		(*Event_SubRunStarted)(nil),
 		(*Event_SubRunEnded)(nil),
 		(*Event_SurfaceMade)(nil),
+		(*Event_MemoryStored)(nil),
+		(*Event_MemoryEmbedded)(nil),
+		(*Event_MemoryForgotten)(nil),
 		(*Event_KeyCreated)(nil),
 		(*Event_KeyRevoked)(nil),
 		(*Event_TenantAssigned)(nil),

@@ -302,7 +302,7 @@ type NodeSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters, digits, "_", "-" and ".", at most 64.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// llm (the default), agent, tool, delegate, run, judge, researcher, distiller, summariser, formatter, validator or answer.
+	// llm (the default), agent, tool, delegate, run, judge, recall, remember, index, researcher, distiller, summariser, formatter, validator or answer.
 	Skill string `protobuf:"bytes,2,opt,name=skill,proto3" json:"skill,omitempty"`
 	// Default: the skill's entry in role_tiers, or else default_tier.
 	Tier string `protobuf:"bytes,3,opt,name=tier,proto3" json:"tier,omitempty"`

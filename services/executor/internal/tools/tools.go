@@ -20,6 +20,8 @@ import (
 	"time"
 
 	"github.com/stipend-run/stipend/pkg/config"
+	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/pkg/schema"
@@ -48,6 +50,9 @@ type Call struct {
 	// ID names the call within its run, and Key everywhere. Both are the same for every attempt.
 	ID, Key string
 	Tenant  string
+	// Payer is the node that the call is for, and Agent its named agent, if it has one.
+	Payer *pb.Payer
+	Agent string
 	// Held is what the attempt's hold is for, in Currency.
 	Held     money.Amount
 	Currency string
@@ -146,6 +151,9 @@ func (c *Call) text(name string) string {
 
 // Box has every tool of one server. It keeps connections to MCP servers until it is closed.
 type Box struct {
+	// Memory serves the recall, remember and index tools.
+	Memory stipendv1connect.RunMemoryServiceClient
+
 	getenv func(string) string
 	log    *slog.Logger
 	// client reaches configured servers. It follows no redirect, which could take a credential elsewhere.
@@ -170,6 +178,7 @@ func (b *Box) NewCall() *Call { return &Call{secrets: secrets{getenv: b.getenv}}
 var builtin = map[string]func(*Box, *config.Tools) *Tool{
 	config.FetchURL: fetchURL, config.WebSearch: webSearch, config.CreateReminder: createReminder,
 	config.ReadFile: readFile, config.ListFiles: listFiles, config.WriteFile: writeFile, config.RunCommand: runCommand,
+	config.Recall: recall, config.Remember: remember, config.Index: index,
 }
 
 // Find returns the tools that names stand for, each once. An MCP server's name stands for all of its tools.

@@ -18,6 +18,7 @@ import (
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
 	"github.com/stipend-run/stipend/services/judge"
+	"github.com/stipend-run/stipend/services/memory"
 	"github.com/stipend-run/stipend/services/planner"
 	"github.com/stipend-run/stipend/services/telemetry"
 )
@@ -34,6 +35,7 @@ var services = []service{
 	{"controller", (*Server).openController, []string{gatewayRoute}},
 	{"planner", (*Server).openPlanner, nil},
 	{"judge", (*Server).openJudge, nil},
+	{"memory", (*Server).openMemory, nil},
 	{"executor", (*Server).openExecutor, nil},
 	{"telemetry", (*Server).openTelemetry, nil},
 	{"bridge", (*Server).openBridge, []string{"/", "/console/", "/agui", "/agui/"}},
@@ -127,10 +129,23 @@ func (s *Server) openJudge(context.Context) error {
 	return nil
 }
 
+func (s *Server) openMemory(ctx context.Context) error {
+	service, err := memory.Open(ctx, memory.Options{Journal: s.journal, Config: &s.Config, Log: s.Log, Embedder: stipendv1connect.NewEmbedServiceClient(s.toInternal)})
+	if err != nil {
+		return err
+	}
+	s.project("memory", service.Project)
+	s.duties = append(s.duties, service.Duties()...)
+	service.RegisterInternal(s.internal)
+	service.RegisterPublic(s.public)
+	return nil
+}
+
 func (s *Server) openExecutor(ctx context.Context) (err error) {
 	if s.executor, err = executor.Open(ctx, executor.Options{
 		Journal: s.journal, Config: &s.Config, Log: s.Log, StorePath: s.storePath("graph"), Getenv: s.Getenv, Controller: s.controllerClient(),
 		Planner: stipendv1connect.NewPlannerServiceClient(s.toInternal), Judge: stipendv1connect.NewJudgeServiceClient(s.toInternal),
+		Memory: stipendv1connect.NewRunMemoryServiceClient(s.toInternal),
 	}); err != nil {
 		return err
 	}
