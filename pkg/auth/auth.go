@@ -121,9 +121,15 @@ func With(ctx context.Context, id Identity) context.Context {
 	return context.WithValue(ctx, contextKey{}, id)
 }
 
+// Caller returns the identity of a context, which has no right if there is none.
+func Caller(ctx context.Context) Identity {
+	id, _ := ctx.Value(contextKey{}).(Identity)
+	return id
+}
+
 // Require returns the caller, if it has a right.
 func Require(ctx context.Context, right pb.Right) (Identity, error) {
-	id, _ := ctx.Value(contextKey{}).(Identity)
+	id := Caller(ctx)
 	return id, id.Need(right)
 }
 

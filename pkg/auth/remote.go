@@ -39,7 +39,7 @@ func (r *remote) Verify(secret string) (Identity, error) {
 	known := r.known
 	id, ok := known[secret]
 	r.mu.Unlock()
-	if ok {
+	if ok && (id.Expires.IsZero() || time.Now().Before(id.Expires)) {
 		return id, nil
 	}
 

@@ -102,9 +102,9 @@ func (a Alerts) shown() Alerts {
 	return a
 }
 
-// SecretEnvs name the variables that an agent's program must not see: providers' keys, and webhooks' secrets.
+// SecretEnvs name the variables that an agent's program must not see: providers' keys, webhooks' secrets, and what mints tokens.
 func (c *Config) SecretEnvs() []string {
-	names := slices.Clone(c.KeyEnvs)
+	names := slices.Concat(c.KeyEnvs, c.Access.mintingEnvs())
 	for _, w := range c.Alerts.Webhooks {
 		names = append(names, w.SecretEnv)
 	}

@@ -25,6 +25,7 @@ type Config struct {
 	Tools     Tools
 	Agents    Agents
 	Alerts    Alerts
+	Access    Access
 	A2A       A2A
 	Evals     Evals
 	Memory    Memory

@@ -17,7 +17,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "a2a", "memory"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "access", "a2a", "memory"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -54,6 +54,7 @@ func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) 
 	l.budgets()
 	l.runtime()
 	l.alerts()
+	l.access()
 	l.a2a()
 	before := len(l.faults)
 	l.pricing()

@@ -39,6 +39,7 @@ func (c *Config) Show(w io.Writer) error {
 		"budgets": c.Budgets, "runtime": c.Runtime, "tiers": c.Ladder, "tools": c.Tools, "agents": c.Agents,
 		"evals":     c.Evals,
 		"alerts":    c.Alerts.shown(),
+		"access":    c.Access,
 		"a2a":       c.A2A,
 		"memory":    c.Memory,
 		"providers": map[string]any{"providers": providers},

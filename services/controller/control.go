@@ -14,6 +14,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/principal"
+	"github.com/stipend-run/stipend/services/controller/internal/token"
 )
 
 // control is the control lane: keys, and which ledger lane each tenant has.
@@ -107,7 +108,7 @@ func (c *Controller) Verify(secret string) (auth.Identity, error) {
 	return id, err
 }
 
-// identify checks a key against the lane that has it.
+// identify checks a key against the lane that has it, or a token against its issuer.
 func (c *Controller) identify(ctx context.Context, secret string) (auth.Identity, error) {
 	if secret == "" {
 		return auth.Identity{}, connect.NewError(connect.CodeUnauthenticated, "no key: send the header Authorization: Bearer KEY")
@@ -118,6 +119,9 @@ func (c *Controller) identify(ctx context.Context, secret string) (auth.Identity
 	digest := auth.Digest(secret)
 	if slices.Contains(c.admins, digest) { // comparing digests leaks nothing of the secret
 		return auth.Admin, nil
+	}
+	if token.Is(secret) {
+		return c.tokens.Verify(ctx, c.config.Load(), secret, digest)
 	}
 	keys, err := c.keys(ctx)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"connectrpc.com/connect/v2"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
+	"github.com/stipend-run/stipend/services/controller/internal/token"
 )
 
 // Options are what a controller needs.
@@ -66,6 +68,7 @@ type Controller struct {
 	admins []string
 	// remoteKeys asks the control lane's owner, when that is another process.
 	remoteKeys auth.Verifier
+	tokens     *token.Verifier
 
 	// control and books are the lanes that are owned here. There are at least ledgerLanes of the latter in all.
 	control     atomic.Pointer[control]
@@ -87,7 +90,7 @@ type Controller struct {
 func Open(ctx context.Context, o Options) (*Controller, error) {
 	c := &Controller{
 		config: o.Config, log: o.Log, journal: o.Journal, peers: o.Peers, providers: provider.NewClient(o.Getenv, o.SimulatorURL), carrier: rand.Text()[:8],
-		draining: make(chan struct{}), previews: o.Previews,
+		draining: make(chan struct{}), previews: o.Previews, tokens: &token.Verifier{Log: o.Log, Now: time.Now},
 	}
 	if c.peers != nil {
 		c.carrier, c.remoteKeys = c.peers.Self, auth.Remote(c.peers.Lanes)

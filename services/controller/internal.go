@@ -68,7 +68,7 @@ func (s internalService) OpenRun(ctx context.Context, req *pb.OpenRunRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	opened.Parent = req.GetParent()
+	opened.Parent, opened.By = req.GetParent(), req.GetBy()
 	opened.Limits, opened.JobDigest, opened.Traceparent = req.GetLimits(), req.GetJobDigest(), req.GetTraceparent()
 	if req.GetKind() == pb.RunKind_RUN_KIND_PLANNED {
 		ceiling, cheapest := money.Of(opened.GetBudget()), cfg.Ladder.First(false)

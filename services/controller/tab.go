@@ -52,7 +52,7 @@ func (c *Controller) tab(ctx context.Context, caller auth.Identity, requested, b
 		return nil, err
 	}
 	if caller.RunID == "" {
-		t.runID, t.opening.Opened.Idle = runid.External(), durationpb.New(t.config.Budgets.JobIdle)
+		t.runID, t.opening.Opened.Idle, t.opening.Opened.By = runid.External(), durationpb.New(t.config.Budgets.JobIdle), caller.KeyID
 	}
 	t.lane, err = c.laneOf(ctx, t.payer.Tenant())
 	return t, err

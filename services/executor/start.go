@@ -57,6 +57,7 @@ func (s runService) startRun(ctx context.Context, request proto.Message, wait bo
 	if l := open.GetLimits(); min(l.GetMaxTokens(), int64(l.GetMaxHops()), int64(l.GetMaxDuration().AsDuration()), int64(l.GetMaxDepth()), int64(l.GetMaxFanOut())) < 0 {
 		return nil, rpc.Invalid("a limit is below zero")
 	}
+	open.By = auth.Caller(ctx).KeyID
 	if info, ok := connect.CallInfoForServerContext(ctx); ok {
 		open.Traceparent = clip(info.RequestHeader().Get("Traceparent"), 128)
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 
+	"connectrpc.com/connect/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/stipend-run/stipend/pkg/client"
@@ -79,6 +80,9 @@ func (o *execOptions) run(cmd *cobra.Command, args []string) error {
 
 	code, runErr := child.Run(ctx, program, args[1:], child.Environ(os.Environ(), keyEnvs, c.URL, job.GetRunKey()))
 	closed, err := c.Jobs.CloseJob(ctx, &pb.CloseJobRequest{RunKey: job.GetRunKey()})
+	if connect.CodeOf(err) == connect.CodeUnauthenticated { // a CI job's token lasts minutes
+		closed, err = client.New(c.URL, job.GetRunKey()).Jobs.CloseJob(ctx, &pb.CloseJobRequest{RunKey: job.GetRunKey()})
+	}
 	if runErr != nil {
 		return runErr
 	} else if err != nil {

@@ -89,7 +89,9 @@ type OpenRunRequest struct {
 	// Set for a sub-run. Without a budget, it gets what its parent has left.
 	Parent *Origin `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
 	// The topmost run can be topped up, so its ceiling of today does not lower this one.
-	Pause         bool `protobuf:"varint,11,opt,name=pause,proto3" json:"pause,omitempty"`
+	Pause bool `protobuf:"varint,11,opt,name=pause,proto3" json:"pause,omitempty"`
+	// The id of the caller's key or token.
+	By            string `protobuf:"bytes,12,opt,name=by,proto3" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +201,13 @@ func (x *OpenRunRequest) GetPause() bool {
 		return x.Pause
 	}
 	return false
+}
+
+func (x *OpenRunRequest) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
 }
 
 type OpenRunResponse struct {
@@ -1741,7 +1750,7 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/graph.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"0\n" +
 	"\x06RunRef\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\x80\x03\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\x90\x03\n" +
 	"\x0eOpenRunRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12'\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
@@ -1755,7 +1764,8 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\vtraceparent\x18\t \x01(\tR\vtraceparent\x12*\n" +
 	"\x06parent\x18\n" +
 	" \x01(\v2\x12.stipend.v1.OriginR\x06parent\x12\x14\n" +
-	"\x05pause\x18\v \x01(\bR\x05pause\"(\n" +
+	"\x05pause\x18\v \x01(\bR\x05pause\x12\x0e\n" +
+	"\x02by\x18\f \x01(\tR\x02by\"(\n" +
 	"\x0fOpenRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"}\n" +
 	"\x0fCloseRunRequest\x12$\n" +

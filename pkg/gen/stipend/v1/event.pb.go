@@ -775,6 +775,8 @@ type RunOpened struct {
 	Traceparent string `protobuf:"bytes,16,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// An external run that closes with its one call.
 	Single bool `protobuf:"varint,17,opt,name=single,proto3" json:"single,omitempty"`
+	// The id of the key or token that opened the run. Empty for a sub-run.
+	By string `protobuf:"bytes,18,opt,name=by,proto3" json:"by,omitempty"`
 	// Set for a sub-run, whose holds count on that run too.
 	Parent        *Origin `protobuf:"bytes,25,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -928,6 +930,13 @@ func (x *RunOpened) GetSingle() bool {
 		return x.Single
 	}
 	return false
+}
+
+func (x *RunOpened) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
 }
 
 func (x *RunOpened) GetParent() *Origin {
@@ -2378,7 +2387,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"keyRevoked\x12E\n" +
 	"\x0ftenant_assigned\x18> \x01(\v2\x1a.stipend.v1.TenantAssignedH\x00R\x0etenantAssigned\x12/\n" +
 	"\atrimmed\x18x \x01(\v2\x13.stipend.v1.TrimmedH\x00R\atrimmedB\x06\n" +
-	"\x04kind\"\x83\x05\n" +
+	"\x04kind\"\x93\x05\n" +
 	"\tRunOpened\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
 	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x12\x16\n" +
@@ -2399,7 +2408,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\x04idle\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1c\n" +
 	"\tcontinues\x18\x0f \x01(\tR\tcontinues\x12 \n" +
 	"\vtraceparent\x18\x10 \x01(\tR\vtraceparent\x12\x16\n" +
-	"\x06single\x18\x11 \x01(\bR\x06single\x12*\n" +
+	"\x06single\x18\x11 \x01(\bR\x06single\x12\x0e\n" +
+	"\x02by\x18\x12 \x01(\tR\x02by\x12*\n" +
 	"\x06parent\x18\x19 \x01(\v2\x12.stipend.v1.OriginR\x06parent\"\x80\x01\n" +
 	"\aCharged\x12*\n" +
 	"\x06charge\x18\x01 \x01(\v2\x12.stipend.v1.ChargeR\x06charge\x12*\n" +

@@ -179,7 +179,9 @@ func TestAMemberThatLeavesFailsNoCall(t *testing.T) {
 	equal(t, "through the newcomer", staying.fetch(http.MethodGet, "/v1/models", testbed.AdminKey, "").status, http.StatusOK)
 	s.awaitBeat(func(beat *pb.Heartbeat) bool { return len(beat.GetHeld()) == 0 && len(beat.GetWanted()) > 0 })
 	inFlight.Go(leaving.server.Stop)
-	s.awaitBeat(func(beat *pb.Heartbeat) bool { return !beat.GetLeaving() && len(beat.GetWanted()) == len(beat.GetHeld()) })
+	s.awaitBeat(func(beat *pb.Heartbeat) bool {
+		return !beat.GetLeaving() && len(beat.GetWanted()) == len(beat.GetHeld())
+	})
 	gate.Open()
 	inFlight.Wait()
 	equal(t, "the run and the call", fmt.Sprint(outline(run), " ", got.status), "completed: n0=succeeded n1=succeeded n2=succeeded 200")

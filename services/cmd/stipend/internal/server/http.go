@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect/v2/connecthttp"
@@ -49,13 +50,18 @@ func (s *Server) handler() http.Handler {
 	return bridge.CORS(&s.Config, s.shed(mux))
 }
 
-// metrics span every tenant, so only the admin key may read them.
+// metrics span every tenant, so they need the admin key, or one that is good for nothing else. That one needs no controller to be up.
 func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
-	switch id, err := s.Verify(auth.Bearer(r.Header.Get("Authorization"))); {
+	secret := auth.Bearer(r.Header.Get("Authorization"))
+	if secret != "" && auth.Digest(secret) == auth.Digest(strings.TrimSpace(s.Getenv("STIPEND_METRICS_KEY"))) {
+		s.Metrics.ServeHTTP(w, r)
+		return
+	}
+	switch id, err := s.Verify(secret); {
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 	case id.Scope != "" || !id.Has(pb.Right_RIGHT_READ):
-		http.Error(w, "metrics need the admin key", http.StatusForbidden)
+		http.Error(w, "metrics need the admin key, or STIPEND_METRICS_KEY", http.StatusForbidden)
 	default:
 		s.Metrics.ServeHTTP(w, r)
 	}
