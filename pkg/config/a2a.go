@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,8 +34,9 @@ type Peer struct {
 	Headers Secrets `yaml:"headers,omitempty"`
 	// Skill is asked for in each message's metadata.
 	Skill string `yaml:"skill,omitempty"`
-	// JWKS, if set, has the keys of which one must have signed the card: a URL, or a file, whose path is absolute once it is loaded.
+	// JWKS, if set, has the keys of which one must have signed the card: a URL, or a file, whose content is Keys.
 	JWKS string `yaml:"jwks,omitempty"`
+	Keys []byte `yaml:"-"`
 }
 
 func (l *loader) a2a() {
@@ -63,13 +65,29 @@ func (f *file) peer(name string, p *Peer) {
 	if strings.Contains(p.JWKS, "://") {
 		f.address(key+".jwks", p.JWKS)
 	} else if p.JWKS != "" {
-		if !filepath.IsAbs(p.JWKS) {
-			p.JWKS, _ = filepath.Abs(filepath.Join(f.dir, p.JWKS))
-		}
-		if info, err := os.Stat(p.JWKS); err != nil || info.IsDir() {
-			f.fault(key+".jwks", "%s is not a file", p.JWKS)
-		}
+		p.Keys = f.keySet(key+".jwks", p.JWKS)
 	}
 	p.Kind, p.SafeToRepeat, p.Timeout = cmp.Or(p.Kind, policy.Verify), new(false), cmp.Or(p.Timeout, peerTimeout)
 	f.turnOn("peers", name, &p.Terms)
+}
+
+// keySet reads a JWKS file, and gives it as plain JSON.
+func (f *file) keySet(key, path string) []byte {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(f.dir, path)
+	}
+	var set map[string]any
+	data, err := os.ReadFile(path)
+	if err == nil {
+		set, err = ParseYAML(data)
+	}
+	if err == nil {
+		data, err = json.Marshal(set)
+	}
+	if keys, _ := set["keys"].([]any); err != nil {
+		f.fault(key, "%v", err)
+	} else if len(keys) == 0 {
+		f.fault(key, `%s is not like {"keys": [...]}: save the agent's JWKS there`, path)
+	}
+	return data
 }

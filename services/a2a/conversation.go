@@ -37,14 +37,11 @@ func (s *Service) earlier(ctx context.Context, payer principal.Path, message *a2
 		return tasks, nil
 	}
 	listed, err := s.index.List(ctx, index.Query{Under: payer, Context: message.ContextID, Limit: mostEarlier})
-	for _, entry := range listed {
-		if err == nil && !slices.Contains(message.ReferenceTasks, a2a.TaskID(entry.ID)) {
-			var t *task
-			t, err = s.read(ctx, entry)
-			tasks = append(tasks, t)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return tasks, err
+	more, err := s.readAll(ctx, slices.DeleteFunc(listed, func(t index.Task) bool { return slices.Contains(message.ReferenceTasks, a2a.TaskID(t.ID)) }))
+	return append(tasks, more...), err
 }
 
 // recount tells what was asked and answered, oldest first, in as many of the tasks as fit.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"golang.org/x/sync/errgroup"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/services/a2a/internal/index"
@@ -18,6 +19,8 @@ const (
 	defaultPage = 50
 	largestPage = 100
 )
+
+const parallelReads = 16
 
 // handler has the methods that every binding shares.
 type handler struct{ *Service }
@@ -39,6 +42,20 @@ func (s *Service) find(ctx context.Context, id a2a.TaskID) (*task, error) {
 func (s *Service) read(ctx context.Context, listed index.Task) (*task, error) {
 	got, err := s.Runs.GetRun(as(ctx), &pb.GetRunRequest{RunId: listed.ID})
 	return &task{Task: listed, run: got.GetRun()}, err
+}
+
+// readAll reads side by side, since each read waits for a round trip to the journal.
+func (s *Service) readAll(ctx context.Context, listed []index.Task) ([]*task, error) {
+	tasks := make([]*task, len(listed))
+	var reading errgroup.Group
+	reading.SetLimit(parallelReads)
+	for i, entry := range listed {
+		reading.Go(func() (err error) {
+			tasks[i], err = s.read(ctx, entry)
+			return err
+		})
+	}
+	return tasks, reading.Wait()
 }
 
 func checkHistory(length *int) error {
@@ -82,11 +99,11 @@ func (h handler) ListTasks(ctx context.Context, req *a2a.ListTasksRequest) (*a2a
 		listed = listed[:size]
 		response.NextPageToken = fmt.Sprintf("%d.%s", listed[size-1].Updated.UnixMilli(), listed[size-1].ID)
 	}
-	for _, entry := range listed {
-		t, err := h.read(ctx, entry)
-		if err != nil {
-			return nil, err
-		}
+	tasks, err := h.readAll(ctx, listed)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range tasks {
 		shown := t.show(req.HistoryLength)
 		if response.Tasks = append(response.Tasks, shown); !req.IncludeArtifacts {
 			shown.Artifacts = nil

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"bytes"
 	"context"
 	"crypto"
 	"errors"
@@ -83,8 +84,8 @@ func (c *contact) accept(ctx context.Context, served []byte) (*a2a.AgentCard, er
 		return card, err
 	}
 	web, address := c.box.client, c.JWKS
-	if filepath.IsAbs(address) {
-		web, address = &http.Client{Transport: http.NewFileTransport(http.Dir(filepath.Dir(address)))}, "file:///"+url.PathEscape(filepath.Base(address))
+	if c.Keys != nil {
+		web, address = &http.Client{Transport: keyFile(c.Keys)}, "file:///"+url.PathEscape(filepath.Base(address))
 	}
 	keys := a2acrypto.NewJWKSKeyResolver(web, []string{address})
 	verifier := a2acrypto.NewVerifier(a2acrypto.VerifierConfig{KeyResolver: a2acrypto.KeyResolverFunc(func(ctx context.Context, id string) (crypto.PublicKey, error) {
@@ -100,6 +101,13 @@ func (c *contact) accept(ctx context.Context, served []byte) (*a2a.AgentCard, er
 		}
 	}
 	return nil, fmt.Errorf("no key of the configured jwks vouches for it: %s", err.Error())
+}
+
+// keyFile hands a file's keys to the SDK, which reads keys only from a URL.
+type keyFile []byte
+
+func (k keyFile) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(k))}, nil
 }
 
 // RoundTrip adds the configured headers, and limits the reply.

@@ -88,7 +88,7 @@ func (e *env) trust(other *env, more string) {
 	defer response.Body.Close()
 	keys, _ := io.ReadAll(response.Body)
 	config := peerYAML(other.URL, fmt.Sprintf("jwks: far.jwks, headers: {Authorization: Bearer %s}, %s", other.key("partner", pb.Right_RIGHT_RUN, pb.Right_RIGHT_READ), more))
-	config["far.jwks"] = string(keys)
+	config["far.jwks"] = "\ufeff" + string(keys) + "\r\n"
 	e.reconfigure(config)
 }
 
