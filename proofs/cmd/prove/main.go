@@ -38,6 +38,7 @@ var proofs = []harness.Proof{
 	agents.MCP,
 	speed.Gateway,
 	speed.Holds,
+	speed.A2A,
 	traces.Export,
 	traces.Jaeger,
 	reports.Spend,
