@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connecthttp"
@@ -14,6 +15,9 @@ import (
 
 // Client has a generated client for each service. It is safe for concurrent use.
 type Client struct {
+	// Patience is how long Run, Start, Wait, Events and holds keep trying while the server is away. The generated clients never retry.
+	Patience time.Duration
+
 	// URL is the server's.
 	URL  string
 	Runs stipendv1connect.RunServiceClient
@@ -56,6 +60,8 @@ func With(httpClient *http.Client, url, key string, options ...connecthttp.Optio
 		}
 	})
 	return &Client{
+		Patience: DefaultPatience,
+
 		URL: url, Runs: stipendv1connect.NewRunServiceClient(conn), Keys: stipendv1connect.NewKeyServiceClient(conn),
 		Accounts: stipendv1connect.NewAccountServiceClient(conn), Holds: stipendv1connect.NewHoldServiceClient(conn), Jobs: stipendv1connect.NewJobServiceClient(conn),
 		Journal: stipendv1connect.NewJournalServiceClient(conn),
