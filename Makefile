@@ -5,6 +5,7 @@ export CGO_ENABLED ?= 0
 TOOLS := $(CURDIR)/bin/tools
 PYTHON := bin/venv/.installed
 NODE_CLIENTS := proofs/clients/node_modules/.package-lock.json
+GENERATED := pkg/gen docs/reference.md proto/clients/services.txt
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo devel)
 
 .PHONY: help up build test race lint lint-scripts generate check-generated proofs proofs-live bench chaos interop
@@ -24,23 +25,25 @@ test: ## Run the tests; those that replay recordings need STIPEND_TEST_DATA
 race: ## Run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race -shuffle=on ./...
 
-lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Lint Go and protobuf
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf ## Lint Go and protobuf, and refuse a change that breaks the released API
 	$(TOOLS)/golangci-lint run
 	cd proofs && $(TOOLS)/golangci-lint run
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --diff --exit-code
+	$(TOOLS)/buf breaking --against proto/baseline.binpb
 
 lint-scripts: $(PYTHON) $(NODE_CLIENTS) ## Lint and type-check the Python and TypeScript outside the console
 	bin/venv/bin/ruff check --no-cache .
 	bin/venv/bin/mypy --strict --cache-dir bin/mypy $$(git ls-files --cached --others --exclude-standard 'proofs/*.py')
 	npm --prefix proofs/clients run --silent check
 
-generate: $(TOOLS)/buf ## Regenerate pkg/gen from proto/
+generate: $(TOOLS)/buf ## Regenerate pkg/gen, the API reference and the list of public services from proto/
 	$(TOOLS)/buf generate
+	$(TOOLS)/buf build -o - | go run ./internal/reference
 
 check-generated: generate ## Fail if the committed generated code or go.mod is stale
 	go mod tidy -diff
-	@test -z "$$(git status --porcelain pkg/gen)" || { git status --short pkg/gen; echo 'run make generate, and commit'; exit 1; }
+	@test -z "$$(git status --porcelain $(GENERATED))" || { git status --short $(GENERATED); echo 'run make generate, and commit'; exit 1; }
 
 # Each of these writes proofs/out/<name>.json. ARGS are passed on: try ARGS=-help.
 PROVE = cd proofs && go run ./cmd/prove -binary ../bin/stipend $(ARGS)
@@ -82,6 +85,27 @@ check-console: console ## Type-check and lint the console, and fail if its commi
 
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json
 	cd $(CONSOLE) && npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+# The Python and TypeScript packages generate their code as they are built, so none of it is committed.
+TS_CLIENT := proto/clients/typescript
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+DIST := dist
+.PHONY: dist check-clients baseline
+
+dist: $(TS_CLIENT)/node_modules ## Write binaries for PLATFORMS, the wheel, the npm tarball and checksums to dist/; needs python3 and npm
+	tools/dist.sh $(VERSION) "$(DIST)" $(PLATFORMS)
+
+check-clients: $(PYTHON) $(TS_CLIENT)/node_modules ## Build and type-check the Python and TypeScript packages
+	bin/venv/bin/pip install --quiet --disable-pip-version-check ./proto/clients/python
+	cd proto/clients/python && $(CURDIR)/bin/venv/bin/mypy --strict --cache-dir $(CURDIR)/bin/mypy src/stipend example.py
+	cd $(TS_CLIENT) && npm run --silent build && npm run --silent check
+
+baseline: $(TOOLS)/buf ## Make today's proto/ the API that later changes must not break; run it for each release
+	$(TOOLS)/buf build --exclude-source-info -o proto/baseline.binpb
+
+$(TS_CLIENT)/node_modules: $(TS_CLIENT)/package-lock.json
+	cd $(TS_CLIENT) && npm ci --ignore-scripts --no-audit --no-fund
 	@touch $@
 
 $(PYTHON): proofs/clients/requirements.txt
