@@ -15,6 +15,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/clients"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 	"github.com/stipend-run/stipend/proofs/internal/live"
+	"github.com/stipend-run/stipend/proofs/internal/packaging"
 	"github.com/stipend-run/stipend/proofs/internal/peers"
 	"github.com/stipend-run/stipend/proofs/internal/recorded"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
@@ -31,6 +32,10 @@ var proofs = []harness.Proof{
 	ceilings.Ladder,
 	live.Model,
 	clients.Exec,
+	packaging.API,
+	packaging.Recipes,
+	packaging.Libraries,
+	packaging.Install,
 	peers.SDKs,
 	peers.Delegation,
 	speed.Steps,
