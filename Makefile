@@ -8,7 +8,7 @@ NODE_CLIENTS := proofs/clients/node_modules/.package-lock.json
 GENERATED := pkg/gen docs/reference.md proto/clients/services.txt
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo devel)
 
-.PHONY: help up build test race lint lint-scripts generate check-generated proofs proofs-live bench chaos interop
+.PHONY: help up build test race lint lint-scripts generate check-generated proofs proofs-live bench chaos cluster interop
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,14 +57,21 @@ proofs-live: build $(PYTHON) ## Run against a small real model on loopback; need
 bench: build ## Run the benchmarks, or one with P=bench-steps
 	$(PROVE) $(or $(P),bench)
 
-chaos: build ## Kill the server 200 times under load, and audit the ledger
+chaos: build $(TOOLS)/nats-server ## Kill, freeze and partition processes under load, and audit the ledger; needs Linux, and takes 25 minutes
 	$(PROVE) $(or $(P),chaos)
+
+cluster: build $(TOOLS)/nats-server ## Run three NATS nodes and two replicas of every service, until Ctrl-C
+	$(PROVE) cluster
 
 interop: build $(PYTHON) $(NODE_CLIENTS) ## Run outside clients and the browser, or one check with P=NAME; needs Linux, npm, python3 and micromamba
 	$(PROVE) $(or $(P),interop)
 
 $(TOOLS)/buf: tools/go.mod
 	cd tools && go build -o $(TOOLS)/ github.com/bufbuild/buf/cmd/buf google.golang.org/protobuf/cmd/protoc-gen-go connectrpc.com/connect/v2/cmd/protoc-gen-connect-go
+	@touch $@
+
+$(TOOLS)/nats-server: go.mod
+	go build -o $@ github.com/nats-io/nats-server/v2
 	@touch $@
 
 $(TOOLS)/golangci-lint: tools/go.mod

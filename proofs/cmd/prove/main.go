@@ -20,6 +20,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/recorded"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
 	"github.com/stipend-run/stipend/proofs/internal/speed"
+	"github.com/stipend-run/stipend/proofs/internal/swarm"
 	"github.com/stipend-run/stipend/proofs/internal/traces"
 	"github.com/stipend-run/stipend/proofs/internal/watch"
 )
@@ -52,6 +53,12 @@ var proofs = []harness.Proof{
 	watch.Watchers,
 	watch.LargeRun,
 	chaos.Kills,
+	chaos.Frozen,
+	chaos.Rolling,
+	chaos.Failover,
+	chaos.Storm,
+	chaos.Squall,
+	swarm.Local,
 	agents.Kills,
 }
 

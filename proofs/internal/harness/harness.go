@@ -79,6 +79,16 @@ func (r *Report) TempDir() (string, error) {
 	return dir, err
 }
 
+// Keep copies some files of a folder to the reports' folder, to show why a proof failed.
+func (r *Report) Keep(dir, pattern string) {
+	paths, _ := filepath.Glob(filepath.Join(dir, pattern))
+	for _, path := range paths {
+		if data, err := os.ReadFile(path); err == nil && os.MkdirAll(r.Arguments.Out, 0o750) == nil {
+			_ = os.WriteFile(filepath.Join(r.Arguments.Out, r.Proof+"-"+filepath.Base(path)), data, 0o600)
+		}
+	}
+}
+
 func newReport(name string, args Arguments) *Report {
 	report := &Report{Proof: name, OK: true, Mode: "simulated", Arguments: args, Checks: []Check{}, Facts: map[string]any{}}
 	if args.Config != "" {
