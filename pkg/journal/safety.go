@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +13,13 @@ import (
 
 // ErrUnsafe means that NATS, as it is set up, could lose a commit that it has acknowledged.
 var ErrUnsafe = errors.New("NATS is unsafe for a ledger")
+
+// Passing reports whether an error is JetStream's, and may be over in a moment.
+func Passing(err error) bool {
+	_, refused := errors.AsType[jetstream.JetStreamError](err)
+	return refused || slices.ContainsFunc([]error{nats.ErrNoResponders, nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrDisconnected, context.DeadlineExceeded},
+		func(passing error) bool { return errors.Is(err, passing) })
+}
 
 // replicas is how many copies a new stream gets.
 func replicas(conn *nats.Conn) int {

@@ -56,12 +56,10 @@ func (s *Server) join(ctx context.Context, public net.Listener) error {
 		NATS: s.conn, Log: s.Log, Address: net.JoinHostPort(cmp.Or(s.Member.Advertise, host), port),
 		Handover: func() time.Duration { return s.Config.Load().Runtime.Drain },
 	}
-	if options.Secret, err = patiently(ctx, func(ctx context.Context) (_ string, err error) {
-		if options.Board, err = s.journal.Board(ctx); err != nil {
-			return "", err
-		}
-		return options.Board.Secret(ctx)
-	}); err != nil {
+	if options.Board, err = s.journal.Board(ctx); err == nil {
+		options.Secret, err = options.Board.Secret(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	if s.node, err = cluster.Join(options); err != nil {
@@ -94,17 +92,16 @@ func (s *Server) join(ctx context.Context, public net.Listener) error {
 	return nil
 }
 
-// patiently repeats a first use of JetStream, which a cluster refuses while it elects a leader.
-func patiently[T any](ctx context.Context, try func(context.Context) (T, error)) (T, error) {
-	return backoff.Retry(ctx, func() (T, error) {
-		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
-		defer cancel()
-		value, err := try(attempt)
-		if errors.Is(err, journal.ErrUnsafe) {
+// startMember starts again for as long as JetStream is not ready, as it is not while a cluster elects a leader.
+func startMember(ctx context.Context, o Options) (*Server, error) {
+	return backoff.Retry(ctx, func() (*Server, error) {
+		s, err := start(ctx, o)
+		if err != nil && !journal.Passing(err) {
 			err = backoff.Permanent(err)
 		}
-		return value, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)), backoff.WithMaxElapsedTime(30*time.Second))
+		return s, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)), backoff.WithMaxElapsedTime(time.Minute),
+		backoff.WithNotify(func(err error, _ time.Duration) { o.Log.Warn("waiting for JetStream", "error", err) }))
 }
 
 func (s *Server) natsFacingHost() string {

@@ -90,7 +90,14 @@ type Server struct {
 }
 
 // Start serves until [Server.Stop]. When a process that runs alone returns, the runs of the last one have gone on.
-func Start(ctx context.Context, o Options) (_ *Server, err error) {
+func Start(ctx context.Context, o Options) (*Server, error) {
+	if o.Member != nil {
+		return startMember(ctx, o)
+	}
+	return start(ctx, o)
+}
+
+func start(ctx context.Context, o Options) (_ *Server, err error) {
 	s := &Server{Options: o, LocalKey: auth.NewSecret(), mux: http.NewServeMux(), failed: make(chan error, 1)}
 	s.internal = connect.NewServer(rpc.Errors(s.Log))
 	s.public = connect.NewServer(rpc.Errors(s.Log), auth.Interceptor(s))
@@ -192,16 +199,10 @@ func (s *Server) openJournal(ctx context.Context) (err error) {
 		conn, s.embedded = embedded.Conn, embedded
 	}
 	s.conn = conn
-	open := func(ctx context.Context) (last uint64, err error) {
-		if s.journal, err = journal.Open(ctx, conn, s.Log); err != nil {
-			return 0, err
-		}
-		return s.journal.Last(ctx)
+	if s.journal, err = journal.Open(ctx, conn, s.Log); err != nil {
+		return err
 	}
-	last, err := open(ctx)
-	if err != nil && s.Member != nil {
-		last, err = patiently(ctx, open)
-	}
+	last, err := s.journal.Last(ctx)
 	s.Fresh = last == 0
 	return err
 }
