@@ -14,7 +14,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"log/slog"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -78,8 +77,7 @@ type Node struct {
 	// ID is new at each start.
 	ID string
 	// TLS is for the listener at Address.
-	TLS       *tls.Config
-	transport *http.Transport
+	TLS *tls.Config
 
 	mu      sync.Mutex
 	self    *pb.Heartbeat
@@ -111,7 +109,6 @@ func Join(o Options) (*Node, error) {
 	if n.TLS, err = trust(o.Secret); err != nil {
 		return nil, err
 	}
-	n.transport = &http.Transport{TLSClientConfig: n.TLS.Clone(), ForceAttemptHTTP2: true, DisableCompression: true, TLSHandshakeTimeout: missedBeats * beatEvery}
 	subscription, err := o.NATS.Subscribe(subject, n.hear)
 	if err != nil {
 		return nil, err
@@ -164,5 +161,9 @@ func (n *Node) Close() {
 	n.working.Wait()
 	n.update(func() { n.self.Gone = true })
 	_ = n.NATS.FlushTimeout(time.Second)
-	n.transport.CloseIdleConnections()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, m := range n.members {
+		m.link.cut()
+	}
 }

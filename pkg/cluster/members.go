@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -19,19 +17,16 @@ const (
 	forgottenBeats = int(time.Hour / beatEvery)
 )
 
-var errDied = errors.New("the member has stopped answering")
-
 // member is a process that has been heard from, or asked about.
 type member struct {
 	*pb.Heartbeat
 	// seen is the count of echoes at its last heartbeat.
 	seen int
-	// life ends, and with it every request to the member, when it is taken for dead.
-	life context.Context //nolint:containedctx // it is the member's, not a call's
-	end  context.CancelCauseFunc
+	// link is cut when the member is taken for dead, and replaced if it is heard again.
+	link *link
 }
 
-func (m *member) alive() bool { return m.life.Err() == nil }
+func (m *member) alive() bool { return m.link.life.Err() == nil }
 
 // update changes what this member says of itself, and says it at once.
 func (n *Node) update(change func()) {
@@ -53,10 +48,10 @@ func (n *Node) hear(msg *nats.Msg) {
 	defer n.mu.Unlock()
 	m := n.member(beat.GetMember())
 	if !m.alive() {
-		m.life, m.end = context.WithCancelCause(context.Background())
+		m.link = newLink(n.TLS)
 	}
 	if m.seen = n.echoes; beat.GetGone() {
-		m.end(errDied)
+		m.link.cut()
 	}
 	if !proto.Equal(m.Heartbeat, beat) {
 		m.Heartbeat = beat
@@ -76,7 +71,7 @@ func (n *Node) judge() {
 			delete(n.members, id)
 		case silence > missedBeats && m.alive():
 			n.Log.Warn("a member has stopped answering", "member", id, "services", m.GetServices(), "address", m.GetAddress())
-			m.end(errDied)
+			m.link.cut()
 			n.announce()
 		}
 	}
@@ -90,9 +85,7 @@ func (n *Node) announce() {
 // member finds a member. One that is new here gets the whole time to be heard.
 func (n *Node) member(id string) *member {
 	if n.members[id] == nil {
-		m := &member{seen: n.echoes}
-		m.life, m.end = context.WithCancelCause(context.Background())
-		n.members[id] = m
+		n.members[id] = &member{seen: n.echoes, link: newLink(n.TLS)}
 	}
 	return n.members[id]
 }

@@ -55,9 +55,9 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	lease, _ := ctx.Value(leaseContext{}).(string)
 	var failed *member
 	for pause := time.Millisecond; ; {
-		m, life, changed := t.Node.pick(r.URL.Path, lease, failed)
+		m, changed := t.Node.pick(r.URL.Path, lease, failed)
 		if m != nil {
-			response, arrived, err := t.send(life, r, m.address, lease, body)
+			response, arrived, err := t.send(m, r, lease, body)
 			switch {
 			case err == nil && response.StatusCode != http.StatusMisdirectedRequest:
 				return response, nil
@@ -88,52 +88,34 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// send gives up when the member is taken for dead, since a frozen one keeps its connections open.
-func (t Transport) send(life context.Context, r *http.Request, address, lease string, body []byte) (_ *http.Response, arrived bool, _ error) {
-	ctx, cancel := context.WithCancel(r.Context())
-	unwatch := context.AfterFunc(life, cancel)
-	done := func() { unwatch(); cancel() }
+func (t Transport) send(to *target, r *http.Request, lease string, body []byte) (_ *http.Response, arrived bool, _ error) {
 	var sent atomic.Bool
-	out := r.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }}))
-	out.URL.Scheme, out.URL.Host, out.ContentLength = "https", address, int64(len(body))
+	out := r.Clone(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }}))
+	out.URL.Scheme, out.URL.Host, out.ContentLength = "https", to.address, int64(len(body))
 	out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	if out.Body, _ = out.GetBody(); len(body) == 0 {
 		out.Body = http.NoBody
 	}
 	out.Header.Set(leaseHeader, lease)
-	response, err := t.Node.transport.RoundTrip(out)
+	response, err := to.link.RoundTrip(out)
 	if err == nil && t.Repeat { // a reply that is cut short must be asked for again too
 		var whole []byte
 		whole, err = io.ReadAll(response.Body)
 		_, response.Body = response.Body.Close(), io.NopCloser(bytes.NewReader(whole))
 	}
-	if err != nil {
-		done()
-		return nil, sent.Load(), err
-	}
-	response.Body = closing{response.Body, done}
-	return response, true, nil
-}
-
-type closing struct {
-	io.ReadCloser
-	done func()
-}
-
-func (c closing) Close() error {
-	defer c.done()
-	return c.ReadCloser.Close()
+	return response, sent.Load(), err
 }
 
 // target is a member, with what may be read of it without the lock.
 type target struct {
 	member  *member
+	link    *link
 	address string
 }
 
 // pick chooses a lease's holder, or else a member that serves a path: this one if it can, and not the one that just failed if there is another.
 // What is known of holders may be stale, so when one has failed, the others are tried too.
-func (n *Node) pick(path, lease string, failed *member) (_ *target, life context.Context, changed <-chan struct{}) {
+func (n *Node) pick(path, lease string, failed *member) (_ *target, changed <-chan struct{}) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var able []*member
@@ -154,9 +136,9 @@ func (n *Node) pick(path, lease string, failed *member) (_ *target, life context
 		chosen = able[rand.N(len(able))]
 	}
 	if chosen == nil {
-		return nil, nil, n.changed
+		return nil, n.changed
 	}
-	return &target{chosen, chosen.GetAddress()}, chosen.life, n.changed
+	return &target{chosen, chosen.link, chosen.GetAddress()}, n.changed
 }
 
 // Serves reports whether a path is among some routes. A route is a path, or ends in "/" to take all below it; "/" itself is only the root.

@@ -14,7 +14,8 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
-const attemptTimeout = 2 * time.Second
+// attemptTimeout is short, since a write that went to a server as it was lost is never answered. It grows while attempts fail.
+const attemptTimeout = time.Second
 
 var (
 	// ErrFenced means that another writer has taken the lane. Drop its state.
@@ -104,7 +105,7 @@ func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence
 func (l *Lane) persist(ctx context.Context, write func(context.Context) error) error {
 	pause := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for tries := 0; ; tries++ {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(1+min(tries, 14)))
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(min(max(1, tries-8), 30)))
 		err := write(attempt)
 		cancel()
 		if err == nil && tries > 0 {

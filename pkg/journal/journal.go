@@ -187,34 +187,3 @@ func (j *Journal) scan(ctx context.Context, subject string, after, last uint64, 
 	}
 	return err
 }
-
-func (j *Journal) consume(ctx context.Context, subject string, after uint64, each visitor) error {
-	consumer, err := j.stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{subject}, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-		InactiveThreshold: 30 * time.Second,
-	})
-	if err != nil {
-		return err
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(256, 16<<20), jetstream.PullExpiry(10*time.Second))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
-	for {
-		msg, err := messages.Next()
-		if ctx.Err() != nil {
-			return ctx.Err()
-		} else if err != nil {
-			return err
-		}
-		meta, err := msg.Metadata()
-		if err != nil {
-			return err
-		}
-		if err := each(msg.Subject(), meta.Sequence.Stream, msg.Data()); err != nil {
-			return err
-		}
-	}
-}

@@ -193,7 +193,11 @@ func (p *Projection) Position() uint64 {
 func (p *Projection) Sync(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	last, err := backoff.Retry(bounded, func() (uint64, error) { return p.journal.Last(bounded) }, backoff.WithBackOff(backoff.NewConstantBackOff(retryEvery)))
+	last, err := backoff.Retry(bounded, func() (uint64, error) {
+		attempt, cancel := context.WithTimeout(bounded, patience/5) // a question to a server that was just lost is never answered
+		defer cancel()
+		return p.journal.Last(attempt)
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(retryEvery)))
 	if err != nil {
 		return errors.Join(ErrBehind, ctx.Err())
 	}

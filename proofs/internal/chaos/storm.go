@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -121,6 +123,11 @@ func (l *load) audit(ctx context.Context, r *harness.Report, p *provider) (*evid
 	for _, promise := range promises {
 		r.Check(promise, len(broken[promise]) == 0, "%d violations %s", len(broken[promise]), strings.Join(broken[promise][:min(3, len(broken[promise]))], "; "))
 	}
+	if !r.OK {
+		if err := found.save(filepath.Join(r.Arguments.Out, r.Proof+"-evidence.txt")); err != nil {
+			return nil, err
+		}
+	}
 	for _, e := range found.journal {
 		if charge := e.GetCharged().GetCharge(); charge.GetOverrun() {
 			counts["overruns"]++
@@ -160,4 +167,16 @@ func readJournal(ctx context.Context, url string) (events []*pb.Event, err error
 		err = nil
 	}
 	return events, err
+}
+
+// save writes the journal and the bill, a line each, to search for the cause of a violation.
+func (e *evidence) save(path string) error {
+	var text []byte
+	for _, event := range e.journal {
+		text = fmt.Appendln(text, event)
+	}
+	for id, entry := range e.bill {
+		text = fmt.Appendln(text, id, entry)
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, text, 0o600))
 }

@@ -61,7 +61,7 @@ func (h *Hub) relay(ctx context.Context, reader *Reader, subject string) {
 				continue
 			}
 			sequence++
-			if err := h.conn.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{SequenceHeader: {strconv.Itoa(sequence)}}, Data: frame.JSON}); err != nil {
+			if err := h.conn.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{SequenceHeader: {strconv.Itoa(sequence)}}, Data: frame.JSON}); err != nil && h.conn.IsConnected() { // or each would be logged
 				h.log.Warn("an AG-UI event was not published", "subject", subject, "sequence", sequence, "error", err)
 			}
 		}
