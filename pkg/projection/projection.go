@@ -189,6 +189,9 @@ func (p *Projection) Position() uint64 {
 	return p.position
 }
 
+// Saved is the last commit that has been stored.
+func (p *Projection) Saved() uint64 { return p.saved.Load() }
+
 // Sync waits until the folder has everything that was committed before the call.
 func (p *Projection) Sync(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, patience)

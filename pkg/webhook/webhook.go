@@ -3,6 +3,7 @@
 // A delivery enters the outbox in the transaction that stores the projection's
 // position, and leaves it when its endpoint has taken it. So it arrives at
 // least once, and an endpoint that is down or slow holds up nothing but itself.
+// In a cluster every replica fills its outbox, and one at a time sends (replicas.go).
 package webhook
 
 import (
@@ -20,6 +21,7 @@ import (
 
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/relay"
 )
 
 // lookEvery is the longest that the outbox goes unread, so that a reloaded configuration takes effect.
@@ -28,7 +30,8 @@ const lookEvery = 5 * time.Second
 // Schema is this package's part of the store. Times are Unix nanoseconds.
 const Schema = `
 CREATE TABLE outbox (webhook TEXT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, raised INTEGER NOT NULL, due INTEGER NOT NULL, attempts INTEGER NOT NULL,
-	PRIMARY KEY (webhook, id));
+	sequence INTEGER NOT NULL, PRIMARY KEY (webhook, id));
+CREATE INDEX outbox_by_sequence ON outbox (sequence);
 CREATE INDEX outbox_by_due ON outbox (webhook, due);`
 
 // Delivery is something to send to the webhook with a name.
@@ -36,19 +39,24 @@ type Delivery struct {
 	Webhook, ID string
 	Body        []byte
 	Raised      time.Time
+	// Sequence is the commit that gave rise to it, if one did.
+	Sequence uint64
 }
 
 // Add puts deliveries in the outbox. Once they are committed, call [Outbox.Nudge].
 func Add(tx *sql.Tx, deliveries []Delivery) error {
 	rows := make([][]any, len(deliveries))
 	for i, d := range deliveries {
-		rows[i] = []any{d.Webhook, d.ID, d.Body, d.Raised.UnixNano(), d.Raised.UnixNano(), 0}
+		rows[i] = []any{d.Webhook, d.ID, d.Body, d.Raised.UnixNano(), d.Raised.UnixNano(), 0, d.Sequence}
 	}
 	return projection.Insert(tx, `INSERT OR IGNORE INTO outbox`, rows)
 }
 
 // Outbox makes the deliveries of one store.
 type Outbox struct {
+	// Relay is set, before the first use, in a cluster.
+	Relay *relay.Relay
+
 	retry func() config.Retry
 	send  func(context.Context, Delivery) error
 	log   *slog.Logger
@@ -68,8 +76,8 @@ func (o *Outbox) Nudge() {
 	}
 }
 
-// Deliver sends what is due until the context ends. Each webhook has one attempt in flight at most.
-func (o *Outbox) Deliver(ctx context.Context, db *sql.DB) {
+// deliver sends what is due until the context ends. Each webhook has one attempt in flight at most.
+func (o *Outbox) deliver(ctx context.Context, db *sql.DB) {
 	var working sync.WaitGroup
 	defer working.Wait()
 	var busy sync.Map
@@ -123,7 +131,7 @@ func (o *Outbox) sendDue(ctx context.Context, db *sql.DB, name string) error {
 		}
 		retry := o.retry()
 		attempt, cancel := context.WithTimeout(ctx, retry.Timeout)
-		failure := o.send(attempt, Delivery{name, id, body, time.Unix(0, raised)})
+		failure := o.send(attempt, Delivery{Webhook: name, ID: id, Body: body, Raised: time.Unix(0, raised)})
 		cancel()
 		switch {
 		case failure != nil && ctx.Err() != nil:

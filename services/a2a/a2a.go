@@ -16,6 +16,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/config"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/relay"
 	"github.com/stipend-run/stipend/pkg/webhook"
 	"github.com/stipend-run/stipend/services/a2a/internal/index"
 )
@@ -32,6 +33,8 @@ type Options struct {
 	Key string
 	// StorePath is the task projection's file, which may be deleted.
 	StorePath string
+	// Relays, in a cluster, lets one replica at a time send push notifications.
+	Relays relay.Source
 }
 
 // Service is the A2A service. Any number of them may serve one journal.
@@ -65,6 +68,7 @@ func Open(ctx context.Context, o Options) (*Service, error) {
 		return nil, err
 	}
 	s.outbox = webhook.NewOutbox(func() config.Retry { return o.Config.Load().A2A.Push.Retry }, s.notify, o.Log)
+	s.outbox.Relay = o.Relays.Named("push")
 	s.index, err = index.Open(ctx, o.Journal, o.StorePath, o.Config, s.outbox.Nudge, o.Log)
 	return s, err
 }
@@ -75,6 +79,6 @@ func (s *Service) Project(ctx context.Context) error {
 	defer sender.Wait()
 	sending, stop := context.WithCancel(ctx)
 	defer stop()
-	sender.Go(func() { s.outbox.Deliver(sending, s.index.DB) })
+	sender.Go(func() { s.outbox.Deliver(sending, s.index.Projection) })
 	return s.index.Run(ctx)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/auth"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/guard"
+	"github.com/stipend-run/stipend/pkg/webhook"
 )
 
 const (
@@ -114,8 +115,7 @@ func (s *Service) addHook(ctx context.Context, t *task, c a2a.PushConfig) (*a2a.
 		t, err = s.find(ctx, c.TaskID)
 	}
 	if err == nil && settled(t.state()) {
-		err = s.index.Raise(ctx, t.ID)
-		s.outbox.Nudge()
+		err = s.outbox.Raise(ctx, s.index.DB, webhook.Delivery{Webhook: t.ID, ID: a2a.NewMessageID(), Body: []byte{}, Raised: time.Now()})
 	}
 	return added.shown(), err
 }

@@ -39,16 +39,14 @@ func newEnv(t *testing.T, files testbed.Files) *env {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	e, home := &env{t: t, ctx: ctx}, t.TempDir()
-	e.must(files.Write(filepath.Join(home, "config")))
-	cfg, err := config.Load(filepath.Join(home, "config"), func(name string) string { return testbed.Env[name] })
-	e.must(err)
+	var err error
 	e.Writer, err = testbed.NewWriter(ctx, filepath.Join(home, "journal"))
 	e.must(err)
 	e.options = telemetry.Options{
 		Getenv:  func(string) string { return "" },
-		Journal: e.Journal, Config: new(config.Live), Log: slog.New(slog.NewTextHandler(t.Output(), nil)), SpendPath: filepath.Join(home, "projections", "spend.db"),
+		Journal: e.Journal, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), SpendPath: filepath.Join(home, "projections", "spend.db"),
 	}
-	e.options.Config.Store(cfg)
+	e.configure(files)
 	e.up()
 	t.Cleanup(func() {
 		e.stop()
@@ -56,6 +54,16 @@ func newEnv(t *testing.T, files testbed.Files) *env {
 		cancel()
 	})
 	return e
+}
+
+// configure gives the next start a configuration. The service that is running keeps its own.
+func (e *env) configure(files testbed.Files) {
+	dir := e.t.TempDir()
+	e.must(files.Write(dir))
+	cfg, err := config.Load(dir, func(name string) string { return testbed.Env[name] })
+	e.must(err)
+	e.options.Config = new(config.Live)
+	e.options.Config.Store(cfg)
 }
 
 func (e *env) up() {

@@ -26,15 +26,17 @@ func (t *Telemetry) OpenExport(ctx context.Context, path string) (func(context.C
 	if collector == nil {
 		return nil, err
 	}
-	folder := export.NewFolder(collector, t.capture)
+	turns := t.Relays.Named("spans")
+	folder := export.NewFolder(collector, turns, t.capture)
 	p, err := projection.Open(ctx, t.Journal, path, export.Schema, folder, t.Log)
 	if err != nil {
 		return nil, errors.Join(err, collector.Close(ctx))
 	}
 	folder.DB, p.MostUnsaved = p.DB, mostUnsent
 	return func(ctx context.Context) error {
+		defer turns.Stop()
 		err := p.RunAndFinish(ctx, lastCall, func(ctx context.Context) {
-			if !collector.Down() {
+			if turns == nil && !collector.Down() {
 				_ = p.Flush(ctx) // what does not leave now stays in the journal
 			}
 		})

@@ -19,6 +19,9 @@ func (e *env) metrics() map[string]float64 {
 	var collected metricdata.ResourceMetrics
 	e.must(e.reader.Collect(e.ctx, &collected))
 	all := map[string]float64{}
+	if len(collected.ScopeMetrics) == 0 {
+		return all
+	}
 	for _, m := range collected.ScopeMetrics[0].Metrics {
 		sum, _ := m.Data.(metricdata.Sum[float64])
 		gauge, _ := m.Data.(metricdata.Gauge[float64])

@@ -20,6 +20,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/relay"
 	"github.com/stipend-run/stipend/pkg/webhook"
 	"github.com/stipend-run/stipend/services/telemetry/internal/alert"
 	"github.com/stipend-run/stipend/services/telemetry/internal/meter"
@@ -27,6 +28,7 @@ import (
 )
 
 // lastCall is how long what is still unsent gets to leave when the server stops. The rest leaves after the next start.
+// In a cluster it is left to the next replica.
 const lastCall = 2 * time.Second
 
 // Options are what telemetry needs.
@@ -41,6 +43,8 @@ type Options struct {
 	Runs stipendv1connect.RunServiceClient
 	// SpendPath is the spend projection's file, which may be deleted.
 	SpendPath string
+	// Relays, in a cluster, gives each thing that only one replica may send its relay.
+	Relays relay.Source
 }
 
 // Telemetry serves reports and traces. [Telemetry.Project] keeps the reports up to date.
@@ -60,11 +64,12 @@ func Open(ctx context.Context, o Options) (*Telemetry, error) {
 		return nil, err
 	}
 	t, charges := &Telemetry{Options: o, capture: capturing(o.Getenv), meter: new(meter.Folder), outbox: alert.NewOutbox(o.Journal.ID(), o.Config, o.Log)}, new(spend.Folder)
+	t.outbox.Relay = o.Relays.Named("webhooks")
 	p, err := projection.Open(ctx, o.Journal, o.SpendPath, spend.Schema+meter.Schema+webhook.Schema, projection.Folders{charges, t.meter, t.outbox}, o.Log)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(charges.Load(ctx, p.DB), t.meter.Load(ctx, p.DB, last)); err != nil {
+	if err := errors.Join(charges.Load(ctx, p.DB), t.meter.Load(ctx, p.DB, last, o.Relays.Named("metrics"))); err != nil {
 		return nil, errors.Join(fmt.Errorf("read %s: %w\nTry: deleting it, since it is built again", o.SpendPath, err), p.DB.Close())
 	}
 	t.projection, t.spend = p, &spend.Store{DB: p.DB, Folder: charges, Guard: p, Read: o.Journal.Read}
@@ -79,14 +84,15 @@ func (t *Telemetry) Project(ctx context.Context) error {
 	}
 	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
 	var sender sync.WaitGroup
-	sender.Go(func() { t.outbox.Deliver(sending, t.projection.DB) })
+	sender.Go(func() { t.outbox.Deliver(sending, t.projection) })
+	sender.Go(func() { t.meter.Share(sending, t.projection) })
 	stopSender := func() {
 		stopSending()
 		sender.Wait()
 	}
 	defer stopSender()
 	err = t.projection.RunAndFinish(ctx, lastCall, func(ctx context.Context) {
-		if len(t.Config.Load().Alerts.Webhooks) > 0 && t.projection.Flush(ctx) == nil {
+		if t.Relays == nil && len(t.Config.Load().Alerts.Webhooks) > 0 && t.projection.Flush(ctx) == nil {
 			t.outbox.AwaitFirstAttempts(ctx, t.projection.DB)
 		}
 		stopSender()

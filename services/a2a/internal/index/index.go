@@ -117,7 +117,7 @@ func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 			delete(f.live, id)
 		}
 		if state != a2a.TaskStateWorking && time.Since(at) < f.config.Load().A2A.Push.GiveUpAfter {
-			f.due = append(f.due, webhook.Delivery{Webhook: id, ID: strconv.FormatUint(sequence, 10), Body: []byte{}, Raised: at})
+			f.due = append(f.due, webhook.Delivery{Webhook: id, ID: strconv.FormatUint(sequence, 10), Body: []byte{}, Raised: at, Sequence: sequence})
 		}
 	}
 	return nil
@@ -134,17 +134,4 @@ func (f *folder) Drain() (projection.Changes, error) {
 		changes.Stored = f.raised
 	}
 	return changes, nil
-}
-
-// Raise adds a delivery for a task that may have stopped working before anybody asked to be told.
-func (x *Index) Raise(ctx context.Context, id string) error {
-	tx, err := x.DB.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := webhook.Add(tx, []webhook.Delivery{{Webhook: id, ID: a2a.NewMessageID(), Body: []byte{}, Raised: time.Now()}}); err != nil {
-		return err
-	}
-	return tx.Commit()
 }

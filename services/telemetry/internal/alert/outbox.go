@@ -54,7 +54,7 @@ func (o *Outbox) Fold(sequence uint64, events []*pb.Event) error {
 		place := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", o.journalID, sequence, i))
 		for name, hook := range cfg.Alerts.Webhooks {
 			if hook.Wants(a.Type, e.GetTenant()) {
-				o.raised = append(o.raised, webhook.Delivery{Webhook: name, ID: fmt.Sprintf("msg_%x", place[:16]), Body: body, Raised: a.Timestamp})
+				o.raised = append(o.raised, webhook.Delivery{Webhook: name, ID: fmt.Sprintf("msg_%x", place[:16]), Body: body, Raised: a.Timestamp, Sequence: sequence})
 			}
 		}
 	}

@@ -10,12 +10,14 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/relay"
 	"github.com/stipend-run/stipend/services/telemetry/internal/span"
 )
 
@@ -30,10 +32,14 @@ type Folder struct {
 	DB *sql.DB
 
 	collector *Collector
+	relay     *relay.Relay
 	capture   bool
 	runs      map[string]*run
 	changed   map[string]*run
 	finished  []*span.Span
+	// finishedBy has the commit that finished each of those, and sequence is the one being folded.
+	finishedBy []uint64
+	sequence   uint64
 }
 
 type run struct {
@@ -42,13 +48,14 @@ type run struct {
 	stored  bool
 }
 
-// NewFolder returns a folder that sends to a collector.
-func NewFolder(collector *Collector, capture bool) *Folder {
-	return &Folder{collector: collector, capture: capture, runs: map[string]*run{}, changed: map[string]*run{}}
+// NewFolder returns a folder that sends to a collector what no other replica has sent.
+func NewFolder(collector *Collector, turns *relay.Relay, capture bool) *Folder {
+	return &Folder{collector: collector, relay: turns, capture: capture, runs: map[string]*run{}, changed: map[string]*run{}}
 }
 
 // Fold implements [projection.Folder].
-func (f *Folder) Fold(_ uint64, events []*pb.Event) error {
+func (f *Folder) Fold(sequence uint64, events []*pb.Event) error {
+	f.sequence = sequence
 	for _, e := range events {
 		r, err := f.runOf(e)
 		if err != nil {
@@ -85,7 +92,19 @@ func (f *Folder) runOf(e *pb.Event) (*run, error) {
 	return r, nil
 }
 
-func (f *Folder) finish(s *span.Span) { f.finished = append(f.finished, s) }
+func (f *Folder) finish(s *span.Span) {
+	f.finished, f.finishedBy = append(f.finished, s), append(f.finishedBy, f.sequence)
+}
+
+func (f *Folder) send(ctx context.Context, spans []*span.Span, finishedBy []uint64) error {
+	if len(spans) == 0 {
+		return nil
+	}
+	return f.relay.Send(ctx, finishedBy[len(spans)-1], func(ctx context.Context, sent uint64) error {
+		first, _ := slices.BinarySearch(finishedBy, sent+1)
+		return f.collector.Send(ctx, spans[first:])
+	})
+}
 
 // find returns a run from memory, or else rebuilt from the store, or nil.
 func (f *Folder) find(id string) (*run, error) {
@@ -115,8 +134,8 @@ func (f *Folder) find(id string) (*run, error) {
 
 // Drain implements [projection.Folder].
 func (f *Folder) Drain() (projection.Changes, error) {
-	changed, finished := f.changed, f.finished
-	f.changed, f.finished = map[string]*run{}, nil
+	changed, finished, finishedBy := f.changed, f.finished, f.finishedBy
+	f.changed, f.finished, f.finishedBy = map[string]*run{}, nil, nil
 	var rows [][]any
 	var final []string
 	for id, r := range changed {
@@ -131,7 +150,7 @@ func (f *Folder) Drain() (projection.Changes, error) {
 		r.unsaved, r.stored = nil, true
 	}
 	return projection.Changes{
-		Send: func(ctx context.Context) error { return f.collector.Send(ctx, finished) },
+		Send: func(ctx context.Context) error { return f.send(ctx, finished, finishedBy) },
 		Write: func(tx *sql.Tx) (err error) {
 			for _, id := range final {
 				_, failed := tx.ExecContext(context.Background(), `DELETE FROM unfinished WHERE run = ?`, id)

@@ -2,7 +2,8 @@
 //
 // An event only changes plain numbers, which are read when metrics are
 // collected. Counters start at zero with the process, so that rebuilding
-// a store never looks like spending.
+// a store never looks like spending. In a cluster, each event is counted by
+// one replica and gauges come from one, so that sums over replicas are right.
 package meter
 
 import (
@@ -20,6 +21,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/projection"
+	"github.com/stipend-run/stipend/pkg/relay"
 )
 
 // Schema is this package's part of the store: the open holds, as one JSON object of amounts.
@@ -51,11 +53,14 @@ type Folder struct {
 	holds     map[string]string
 	spend     map[series]*counts
 	decisions map[decision]int64
+	// With a relay, tallies wait in unshared until it is known which replica counts them.
+	relay    *relay.Relay
+	unshared []tally
 }
 
 // Load reads the holds that were open at the store's position. Commits past start are counted.
-func (f *Folder) Load(ctx context.Context, db *sql.DB, start uint64) error {
-	*f = Folder{start: start, spend: map[series]*counts{}, decisions: map[decision]int64{}}
+func (f *Folder) Load(ctx context.Context, db *sql.DB, start uint64, turns *relay.Relay) error {
+	*f = Folder{start: start, relay: turns, spend: map[series]*counts{}, decisions: map[decision]int64{}}
 	var stored []byte
 	if err := db.QueryRowContext(ctx, `SELECT amounts FROM open_holds`).Scan(&stored); err != nil {
 		return err
@@ -65,44 +70,23 @@ func (f *Folder) Load(ctx context.Context, db *sql.DB, start uint64) error {
 
 // Fold implements [projection.Folder].
 func (f *Folder) Fold(sequence uint64, events []*pb.Event) error {
-	fresh := sequence > f.start
 	for _, event := range events {
 		switch kind := event.GetKind().(type) {
 		case *pb.Event_Held:
-			if f.holds[kind.Held.GetId()] = kind.Held.GetAmount(); fresh {
-				f.decisions[decision{decision: kind.Held.GetDecision()}]++
-			}
+			f.holds[kind.Held.GetId()] = kind.Held.GetAmount()
+			f.note(tally{sequence: sequence, decision: decision{decision: kind.Held.GetDecision()}})
 		case *pb.Event_Declined:
-			if fresh {
-				f.decisions[decision{kind.Declined.GetDecision(), kind.Declined.GetCause()}]++
-			}
+			f.note(tally{sequence: sequence, decision: decision{kind.Declined.GetDecision(), kind.Declined.GetCause()}})
 		case *pb.Event_Released:
 			delete(f.holds, kind.Released.GetHoldId())
 		case *pb.Event_Charged:
 			charge := kind.Charged.GetCharge()
-			if delete(f.holds, charge.GetId()); fresh && charge.GetStatus() == pb.ChargeStatus_CHARGE_STATUS_SETTLED {
-				f.count(series{event.GetTenant(), charge.GetModel()}, charge)
+			if delete(f.holds, charge.GetId()); sequence > f.start && charge.GetStatus() == pb.ChargeStatus_CHARGE_STATUS_SETTLED {
+				f.note(tally{sequence: sequence, series: series{event.GetTenant(), charge.GetModel()}, counts: countsOf(charge)})
 			}
 		}
 	}
 	return nil
-}
-
-func (f *Folder) count(s series, charge *pb.Charge) {
-	c := f.spend[s]
-	if c == nil && len(f.spend) >= mostSeries {
-		s, c = other, f.spend[other]
-	}
-	if c == nil {
-		c = new(counts)
-		f.spend[s] = c
-	}
-	c.spent += money.Of(charge.GetCost())
-	c.input += int64(charge.GetInputTokens())
-	c.output += int64(charge.GetOutputTokens())
-	if c.calls++; charge.GetOverrun() {
-		c.overruns++
-	}
 }
 
 // Drain implements [projection.Folder].
@@ -154,6 +138,9 @@ func (f *Folder) Register(meter metric.Meter, guard sync.Locker, unconfirmed fun
 		}
 		for d, n := range f.decisions {
 			observe(decisions, float64(n), attribute.String("decision", enum.Word(d.decision)), attribute.String("cause", enum.Word(d.cause)))
+		}
+		if !f.relay.Leading() {
+			return nil
 		}
 		var open money.Amount
 		for _, amount := range f.holds {

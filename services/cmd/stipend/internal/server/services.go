@@ -12,6 +12,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/cluster"
 	"github.com/stipend-run/stipend/pkg/gen/stipend/v1/stipendv1connect"
 	"github.com/stipend-run/stipend/pkg/preview"
+	"github.com/stipend-run/stipend/pkg/relay"
 	"github.com/stipend-run/stipend/pkg/simulator"
 	"github.com/stipend-run/stipend/services/a2a"
 	"github.com/stipend-run/stipend/services/bridge"
@@ -77,6 +78,18 @@ func (s *Server) controllerClient() stipendv1connect.ControllerServiceClient {
 
 func (s *Server) runsClient() stipendv1connect.RunServiceClient {
 	return stipendv1connect.NewRunServiceClient(s.toPublic)
+}
+
+// relays makes each sender a duty, in a cluster.
+func (s *Server) relays() relay.Source {
+	if s.node == nil {
+		return nil
+	}
+	return func(name string) *relay.Relay {
+		made := relay.New(name, s.journal, s.node.Board)
+		s.duties = append(s.duties, made.Duty())
+		return made
+	}
 }
 
 func (s *Server) openController(ctx context.Context) (err error) {
@@ -159,6 +172,7 @@ func (s *Server) openExecutor(ctx context.Context) (err error) {
 func (s *Server) openTelemetry(ctx context.Context) error {
 	service, err := telemetry.Open(ctx, telemetry.Options{
 		Journal: s.journal, Config: &s.Config, Log: s.Log, Meter: otel.Meter("stipend/telemetry"), Getenv: s.Getenv, SpendPath: s.storePath("spend"), Runs: s.runsClient(),
+		Relays: s.relays(),
 	})
 	if err != nil {
 		return err
@@ -188,6 +202,7 @@ func (s *Server) openBridge(context.Context) error {
 func (s *Server) openA2A(ctx context.Context) error {
 	service, err := a2a.Open(ctx, a2a.Options{
 		Journal: s.journal, Config: &s.Config, Log: s.Log, Keys: s, Runs: s.runsClient(), Key: s.LocalKey, StorePath: s.storePath("tasks"),
+		Relays: s.relays(),
 	})
 	if err == nil {
 		service.Mount(s.mux)

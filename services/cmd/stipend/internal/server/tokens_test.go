@@ -75,3 +75,14 @@ func TestTheMetricsKeyReadsNothingElse(t *testing.T) {
 	}
 	equal(t, "models", e.fetch(http.MethodGet, "/v1/models", "scrape", "").status, 401)
 }
+
+func TestATokenIsGoodAtAnyMember(t *testing.T) {
+	issuer, access := trusting(t)
+	s := newSwarm(t, testbed.Echo, access)
+	s.member("controller")
+	door := s.member("executor")
+	token := issuer.Token(testbed.Claims{"owner": "acme", "repository": "api"})
+	started, err := client.New(door.URL, token).Runs.StartRun(s.ctx, &pb.StartRunRequest{Graph: testbed.Chain("n", 1, 0), Wait: true})
+	s.must(err)
+	equal(t, "who", door.events(started.GetRun().GetId())[0].GetRunOpened().GetBy(), "oidc:ci:someone")
+}
