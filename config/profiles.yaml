@@ -48,11 +48,12 @@ profiles:
     also: {openai-chat: "", openai-responses: ""}
     default_caps: {"": 4096, gpt-4o: 16384, gpt-4.1: 32768, o: 65536, gpt-5: 128000, gpt-5-chat: 16384, gpt-6: 128000}
     hosted_models: [search, deep-research]
-  anthropic: {}
+  anthropic: {cache_markers: [claude]}
   gemini: {catalog: google}
   openrouter:
     reports_cost: true
     limit_price: true
+    cache_markers: [anthropic/]
     image_tokens: 50000
     hosted_models: [":online", openrouter/auto, perplexity/, search, deep-research]
   groq:

@@ -29,6 +29,7 @@ type Config struct {
 	A2A       A2A
 	Evals     Evals
 	Memory    Memory
+	Cache     Cache
 	// Catalog is the dated price table.
 	Catalog *pricing.Catalog
 	// Rules are what the ledger needs of all this.

@@ -17,7 +17,7 @@ import (
 )
 
 // Names are the YAML files of a configuration folder, without their extension.
-var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "access", "a2a", "memory"}
+var Names = []string{"budgets", "runtime", "pricing", "providers", "tiers", "tools", "agents", "evals", "alerts", "access", "a2a", "memory", "cache"}
 
 // Fault is one thing wrong with a file.
 type Fault struct{ File, Key, Problem string }
@@ -65,6 +65,7 @@ func LoadWith(dir string, getenv func(string) string, catalog *pricing.Catalog) 
 	l.agents(len(l.faults) == before)
 	l.evals(len(l.faults) == before)
 	l.memory(len(l.faults) == before)
+	l.cache(len(l.faults) == before)
 	if len(l.faults) > 0 {
 		return nil, l.faults
 	}

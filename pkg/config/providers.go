@@ -51,6 +51,8 @@ type Provider struct {
 	HostedTools map[string]int64 `yaml:"hosted_tools,omitempty,flow"`
 	// HostedModels are parts of the names of models that use hosted tools unasked.
 	HostedModels []string `yaml:"hosted_models,omitempty,flow"`
+	// CacheMarkers are the starts of the names of models that cache a prompt only if it is marked.
+	CacheMarkers []string `yaml:"cache_markers,omitempty,flow"`
 
 	BilledStatuses []int                     `yaml:"billed_statuses,flow"`
 	ServiceTier    string                    `yaml:"service_tier,omitempty"`

@@ -42,6 +42,7 @@ func (c *Config) Show(w io.Writer) error {
 		"access":    c.Access,
 		"a2a":       c.A2A,
 		"memory":    c.Memory,
+		"cache":     c.Cache,
 		"providers": map[string]any{"providers": providers},
 		"pricing":   map[string]any{"currency": c.Pricing.Currency, "models": prices},
 	}

@@ -84,7 +84,8 @@ func CORS(cfg *config.Live, next http.Handler) http.Handler {
 			return slices.Contains(origins, origin) || slices.Contains(origins, "*")
 		},
 		AllowedMethods: connectcors.AllowedMethods(), AllowedHeaders: []string{"*"}, MaxAge: 600,
-		ExposedHeaders: append(connectcors.ExposedHeaders(), "Stipend-Run-Id", "Stipend-Model", "Stipend-Max-Tokens", "Stipend-Cost", "Stipend-Remaining"),
+		ExposedHeaders: append(connectcors.ExposedHeaders(), "Stipend-Run-Id", "Stipend-Model", "Stipend-Max-Tokens", "Stipend-Cost", "Stipend-Remaining",
+			"Stipend-Cache", "Stipend-Saved", "Stipend-Cache-Cosine", "Stipend-Cache-Objection"),
 	}).Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header["Origin"] == nil { // only a browser sends one, and no other caller pays for the check

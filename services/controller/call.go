@@ -32,6 +32,9 @@ type call struct {
 	followed bool
 	// spent is what all its attempts have been charged.
 	spent money.Amount
+	// cache is set if the call uses the cache. single then describes its run, if that is of this call alone.
+	cache  *lookup
+	single *pb.Opening
 }
 
 // route is one model that could serve a call.
@@ -72,6 +75,10 @@ func (c *call) addTiers(tiers []*config.Tier, limit int64, request func(*config.
 func (c *call) offer() {
 	a := &c.attempt
 	a.Offers, a.Loose = a.Offers[:0], false
+	if r := c.routes; c.cache.hits() { // nothing is sent, so nothing is held
+		a.Offers, a.Timeout = append(a.Offers, policy.Offer{Tier: r[0].tierName(), Model: r[0].model.Name, MaxTokens: r[0].maxTokens, MinTokens: r[0].maxTokens}), r[0].model.Provider.Timeout
+		return
+	}
 	facts := provider.Facts{Config: c.config, Now: time.Now(), Stored: c.stored}
 	var unbounded error
 	for i := range c.routes {

@@ -12,6 +12,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/policy"
+	"github.com/stipend-run/stipend/pkg/principal"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 )
 
@@ -28,6 +29,11 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 	}}
 	if err := call.routeOwn(req); err != nil {
 		call.routes, call.attempt.Unbounded = nil, err.Error()
+	}
+	if req.GetCache() != "" {
+		if err := s.lookUp(ctx, call, req.GetCache(), principal.Path(req.GetPrincipal())); err != nil {
+			return nil, coded(err)
+		}
 	}
 	call.share(req)
 	if req.GetStream() {
@@ -82,6 +88,9 @@ func (c *Controller) persist(ctx context.Context, call *call) (done carried, fai
 func (c *call) routeOwn(req *pb.CallRequest) error {
 	ladder, limit := &c.config.Ladder, int64(req.GetMaxTokens())
 	compose := func(model *config.Model, params map[string]any) (*provider.Request, error) {
+		if len(req.GetPrompt().GetTools()) > 0 { // an agent's next turn repeats this prompt
+			params = provider.WithCacheMarker(model, params)
+		}
 		return provider.Compose(model.Provider.API, provider.For(model.Name, req.GetPrompt()), params, req.GetStream() && model.Provider.Stream)
 	}
 	if req.GetModel() != "" {

@@ -47,6 +47,9 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 	if call.held != nil {
 		call.held(outcome.Hold)
 	}
+	if call.cache.hits() {
+		return c.replay(call, outcome)
+	}
 	sending, cancel := context.WithTimeoutCause(c.life, route.model.Provider.Timeout, errTimedOut)
 	x := c.providers.Send(sending, route.request, terms, call.listener)
 	cancel()
@@ -62,9 +65,7 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 		charged.Result = done.result
 	}
 
-	closing := &pb.CloseHoldRequest{
-		Lane: int32(call.lane), RunId: call.attempt.RunID, NodeId: call.attempt.NodeID, Turn: call.attempt.Turn, HoldId: outcome.Hold.GetId(), Charged: charged, Last: !done.again && !call.followed,
-	}
+	closing := call.closing(outcome.Hold, charged, !done.again && !call.followed)
 	switch {
 	case !x.Billable:
 		closing.Released = new(journalled(x, call.attempt.External))
@@ -74,6 +75,19 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 		done.cost = money.Of(outcome.Hold.GetAmount())
 	}
 	call.spent += done.cost
+	if done, err = c.conclude(closing, done); call.cache != nil && settled && err == nil {
+		c.keep(call, route, done)
+	}
+	return done, err
+}
+
+// closing starts the request that closes one of the call's holds. Last says that nothing more is asked for in its run.
+func (c *call) closing(hold *pb.Hold, charged *pb.Charged, last bool) *pb.CloseHoldRequest {
+	return &pb.CloseHoldRequest{Lane: int32(c.lane), RunId: c.attempt.RunID, NodeId: c.attempt.NodeID, Turn: c.attempt.Turn, HoldId: hold.GetId(), Charged: charged, Last: last}
+}
+
+// conclude closes an attempt's hold, and adds what the ledger says to how it ended.
+func (c *Controller) conclude(closing *pb.CloseHoldRequest, done carried) (carried, error) {
 	closed, err := c.closeHold(closing)
 	if closed.GetSuperseded() {
 		done.result, done.again = nil, true

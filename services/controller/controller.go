@@ -24,6 +24,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/preview"
 	"github.com/stipend-run/stipend/pkg/rpc"
+	"github.com/stipend-run/stipend/services/controller/internal/cache"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
 	"github.com/stipend-run/stipend/services/controller/internal/token"
 )
@@ -60,6 +61,7 @@ type Controller struct {
 	journal   *journal.Journal
 	peers     *Peers
 	providers *provider.Client
+	answers   cache.Store
 	previews  *preview.Publisher
 	// carrier names this process in its holds, and requests numbers its attempts.
 	carrier  string

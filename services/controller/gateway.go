@@ -30,6 +30,8 @@ type passage struct {
 	out  *compat.Writer
 	in   *http.Request
 	kind string
+	// caching is the cache's mode.
+	caching string
 }
 
 // RegisterGateway serves OpenAI's and Anthropic's APIs under /v1/.
@@ -76,6 +78,9 @@ func (p *passage) enter(c *Controller) error {
 	if p.tab, err = c.tab(p.in.Context(), caller, terms.Principal, terms.Budget, terms.JobKey); err != nil {
 		return err
 	}
+	if p.caching, err = p.config.Cache.ModeFor(terms.Cache); err != nil {
+		return rpc.Invalid("%v", err)
+	}
 	p.forOneCall(terms.Budget)
 	if parent := p.in.Header.Get("Traceparent"); p.opening.GetOpened() != nil && len(parent) <= maxTraceparent {
 		p.opening.Opened.Traceparent = parent
@@ -117,6 +122,15 @@ func (p *passage) call() error {
 			return err
 		}
 	}
+	if p.caching != config.CacheOff {
+		if p.opening.GetOpened().GetSingle() {
+			call.single = p.opening
+		}
+		if err := p.lookUp(ctx, call, p.caching, p.payer); err != nil {
+			return err
+		}
+		call.cache.report(header)
+	}
 	call.held = func(hold *pb.Hold) {
 		header["Stipend-Run-Id"], header["Stipend-Model"] = []string{call.attempt.RunID}, []string{hold.GetModel()}
 		if hold.GetMaxTokens() > 0 {
@@ -126,6 +140,7 @@ func (p *passage) call() error {
 	call.listener.Relay = func(x *provider.Exchange, data []byte) {
 		p.out.Begin(x.Status, x.Header)
 		p.out.Stream(data)
+		call.cache.record(data)
 	}
 
 	done, err := p.carry(ctx, call)
@@ -138,7 +153,7 @@ func (p *passage) call() error {
 		header["Stipend-Run-Id"] = []string{call.attempt.RunID}
 		return p.refused(call.attempt.RunID, done.Outcome)
 	}
-	header["Stipend-Cost"], header["Stipend-Remaining"] = []string{done.cost.String()}, []string{done.remaining.String()}
+	header["Stipend-Cost"], header["Stipend-Remaining"] = []string{call.spent.String()}, []string{done.remaining.String()}
 	return p.pass(done.exchange)
 }
 

@@ -156,6 +156,11 @@ func describe(cfg *config.Config, payer principal.Path, req *pb.StartRunRequest)
 		Nodes: req.GetGraph().GetNodes(), Stream: req.GetStream() || req.Stream == nil && !req.GetWait(),
 		Principal: string(payer), Pause: req.GetPause(), RespondAsUi: form == "ui", Task: req.GetTask(),
 	}
+	if mode, err := cfg.Cache.ModeFor(req.GetCache()); err != nil {
+		return nil, rpc.Invalid("%v", err)
+	} else if mode != config.CacheOff {
+		started.Cache = mode
+	}
 	switch {
 	case form != "" && form != "text" && form != "ui":
 		return nil, rpc.Invalid(`respondAs is %.40q, not "text" or "ui"`, req.GetRespondAs())

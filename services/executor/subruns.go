@@ -153,7 +153,7 @@ func (t *task) below(ctx context.Context, callID string, started *pb.RunStarted,
 		}
 		sub.RunId = runid.New(d.lane.number)
 		started.Parent, started.Principal = &pb.Origin{RunId: d.ref.GetId(), NodeId: t.spec.GetId()}, d.started.GetPrincipal()
-		started.Stream, started.Ladder = d.started.GetStream(), d.started.GetLadder()
+		started.Stream, started.Ladder, started.Cache = d.started.GetStream(), d.started.GetLadder(), d.started.GetCache()
 		open.Run, open.Parent = &pb.RunRef{Tenant: d.ref.GetTenant(), Id: sub.GetRunId()}, started.GetParent()
 		open.Pause = d.top.started.GetPause()
 		if _, err := d.executor.launch(d.lane, open, started, event(d.ref, &pb.Event{Kind: &pb.Event_SubRunStarted{SubRunStarted: sub}})); err != nil {

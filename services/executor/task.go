@@ -219,6 +219,9 @@ func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (respons
 		Final: t.final, Hops: t.hops(), Frontier: t.frontier, Prompt: prompt, MaxTokens: t.spec.GetInput().GetMaxTokens(), Stream: d.started.GetStream(),
 		Depth: t.depth, FanOut: t.fanOut, Ladder: t.ladder, Loop: t.spec.GetSkill() == agentSkill || t.spec.GetCascade() != nil,
 	}
+	if d.started.GetCache() != "" && t.spec.GetCascade() == nil { // a cascade asks again to get another answer
+		request.Cache, request.Principal = d.started.GetCache(), d.started.GetPrincipal()
+	}
 	err = d.funded(ctx, t.spec.GetId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
 		response, err = persist(ctx, func() (*pb.CallResponse, error) { return d.executor.Controller.Call(ctx, request) })

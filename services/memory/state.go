@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/pkg/principal"
 )
 
@@ -19,6 +20,9 @@ type state struct {
 func newState() *state {
 	return &state{entries: map[string]*pb.MemoryState_Entry{}, bytes: map[string]int64{}}
 }
+
+// NewMachine returns an empty machine of the memory lane, for verifying a journal.
+func NewMachine() journal.Machine { return newState() }
 
 func tenantOf(stored *pb.MemoryStored) string {
 	return principal.Path(stored.GetScope().GetPrincipal()).Tenant()

@@ -60,6 +60,7 @@ If no server is running, one is started for as long as it is needed.`,
 	flags.StringVar(&o.agent, "agent", "", "give the prompt to this agent of agents.yaml, with no planner")
 	flags.StringSliceVar(&o.tools, "tools", nil, "give the prompt to an agent with these tools, with no planner")
 	flags.StringVar(&o.request.RespondAs, "respond-as", "", "text, or ui for an A2UI surface")
+	flags.StringVar(&o.request.Cache, "cache", "", "off, exact or semantic (default: as configured)")
 	flags.BoolVar(&o.request.Pause, "pause", false, "wait for a top-up when the money runs out")
 	flags.BoolVar(&o.request.DryRun, "dry-run", false, "start nothing, and quote the worst case of a graph or an agent")
 	o.limits.add(cmd)

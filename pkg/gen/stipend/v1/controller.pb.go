@@ -539,7 +539,10 @@ type CallRequest struct {
 	// The only tiers that the call may use. Empty for all.
 	Ladder []string `protobuf:"bytes,16,rep,name=ladder,proto3" json:"ladder,omitempty"`
 	// The node is a loop that limits its own turns, so max_calls_per_node holds for each turn.
-	Loop          bool `protobuf:"varint,17,opt,name=loop,proto3" json:"loop,omitempty"`
+	Loop bool `protobuf:"varint,17,opt,name=loop,proto3" json:"loop,omitempty"`
+	// The cache's mode, or empty for none, and the principal whose answers the call may get.
+	Cache         string `protobuf:"bytes,30,opt,name=cache,proto3" json:"cache,omitempty"`
+	Principal     string `protobuf:"bytes,31,opt,name=principal,proto3" json:"principal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -691,6 +694,20 @@ func (x *CallRequest) GetLoop() bool {
 		return x.Loop
 	}
 	return false
+}
+
+func (x *CallRequest) GetCache() string {
+	if x != nil {
+		return x.Cache
+	}
+	return ""
+}
+
+func (x *CallRequest) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
 }
 
 type CallResponse struct {
@@ -1784,7 +1801,7 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06groups\x18\x02 \x03(\v2\x1a.stipend.v1.Frontier.GroupR\x06groups\x1a1\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04tier\x18\x01 \x01(\tR\x04tier\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\xce\x03\n" +
+	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\x82\x04\n" +
 	"\vCallRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1804,7 +1821,9 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\afan_out\x18\x0e \x01(\x05R\x06fanOut\x12\x14\n" +
 	"\x05pause\x18\x0f \x01(\bR\x05pause\x12\x16\n" +
 	"\x06ladder\x18\x10 \x03(\tR\x06ladder\x12\x12\n" +
-	"\x04loop\x18\x11 \x01(\bR\x04loop\"\xac\x01\n" +
+	"\x04loop\x18\x11 \x01(\bR\x04loop\x12\x14\n" +
+	"\x05cache\x18\x1e \x01(\tR\x05cache\x12\x1c\n" +
+	"\tprincipal\x18\x1f \x01(\tR\tprincipal\"\xac\x01\n" +
 	"\fCallResponse\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stipend.v1.ResultH\x00R\x06result\x12/\n" +
 	"\arefusal\x18\x02 \x01(\v2\x13.stipend.v1.RefusalH\x00R\arefusal\x12\x1a\n" +

@@ -1520,6 +1520,8 @@ type RunStarted struct {
 	Action *Action `protobuf:"bytes,13,opt,name=action,proto3" json:"action,omitempty"`
 	// The sub-run exists to give its one agent a ceiling.
 	Delegated bool `protobuf:"varint,14,opt,name=delegated,proto3" json:"delegated,omitempty"`
+	// The cache's mode, or empty for none.
+	Cache string `protobuf:"bytes,30,opt,name=cache,proto3" json:"cache,omitempty"`
 	// Set for a run that is an A2A task.
 	Task          *Task `protobuf:"bytes,20,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1645,6 +1647,13 @@ func (x *RunStarted) GetDelegated() bool {
 		return x.Delegated
 	}
 	return false
+}
+
+func (x *RunStarted) GetCache() string {
+	if x != nil {
+		return x.Cache
+	}
+	return ""
 }
 
 func (x *RunStarted) GetTask() *Task {
@@ -2450,7 +2459,7 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	"\rRunKeyChanged\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x1c\n" +
 	"\twithdrawn\x18\x02 \x01(\bR\twithdrawn\x12\x1b\n" +
-	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\xee\x03\n" +
+	"\tissued_by\x18\x03 \x01(\tR\bissuedBy\"\x84\x04\n" +
 	"\n" +
 	"RunStarted\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12*\n" +
@@ -2467,7 +2476,8 @@ const file_stipend_v1_event_proto_rawDesc = "" +
 	" \x03(\tR\x06ladder\x12\"\n" +
 	"\rrespond_as_ui\x18\f \x01(\bR\vrespondAsUi\x12*\n" +
 	"\x06action\x18\r \x01(\v2\x12.stipend.v1.ActionR\x06action\x12\x1c\n" +
-	"\tdelegated\x18\x0e \x01(\bR\tdelegated\x12$\n" +
+	"\tdelegated\x18\x0e \x01(\bR\tdelegated\x12\x14\n" +
+	"\x05cache\x18\x1e \x01(\tR\x05cache\x12$\n" +
 	"\x04task\x18\x14 \x01(\v2\x10.stipend.v1.TaskR\x04task\"\xb6\x01\n" +
 	"\aPatched\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\x05R\x05round\x12,\n" +

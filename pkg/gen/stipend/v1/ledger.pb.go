@@ -302,8 +302,10 @@ type Ledger struct {
 	// Attempts that got a hold, failed ones too.
 	Attempts int32 `protobuf:"varint,11,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// Input and output tokens. An unconfirmed call counts its bound.
-	Tokens        int64 `protobuf:"varint,12,opt,name=tokens,proto3" json:"tokens,omitempty"`
-	Hops          int32 `protobuf:"varint,13,opt,name=hops,proto3" json:"hops,omitempty"`
+	Tokens int64 `protobuf:"varint,12,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	Hops   int32 `protobuf:"varint,13,opt,name=hops,proto3" json:"hops,omitempty"`
+	// What the answers that came from the cache had cost. Empty if there were none.
+	Saved         string `protobuf:"bytes,20,opt,name=saved,proto3" json:"saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +429,13 @@ func (x *Ledger) GetHops() int32 {
 		return x.Hops
 	}
 	return 0
+}
+
+func (x *Ledger) GetSaved() string {
+	if x != nil {
+		return x.Saved
+	}
+	return ""
 }
 
 // Limits bound a run beside its budget. Zero means no limit.
@@ -1111,7 +1120,9 @@ type Charge struct {
 	Turn         int32  `protobuf:"varint,24,opt,name=turn,proto3" json:"turn,omitempty"`
 	FinishReason string `protobuf:"bytes,25,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
 	// The tool call that it is for, if a run's own.
-	CallId        string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	CallId string `protobuf:"bytes,30,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// Set when the cache answered, and nothing was sent.
+	Cache         *CacheHit `protobuf:"bytes,40,opt,name=cache,proto3" json:"cache,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1328,6 +1339,75 @@ func (x *Charge) GetCallId() string {
 	return ""
 }
 
+func (x *Charge) GetCache() *CacheHit {
+	if x != nil {
+		return x.Cache
+	}
+	return nil
+}
+
+type CacheHit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the answer cost when it was bought. The lookup's own calls are charges of their own.
+	Saved string `protobuf:"bytes,1,opt,name=saved,proto3" json:"saved,omitempty"`
+	// The answer was to a question that is not the same, with this cosine.
+	Semantic      bool    `protobuf:"varint,2,opt,name=semantic,proto3" json:"semantic,omitempty"`
+	Cosine        float64 `protobuf:"fixed64,3,opt,name=cosine,proto3" json:"cosine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheHit) Reset() {
+	*x = CacheHit{}
+	mi := &file_stipend_v1_ledger_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheHit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheHit) ProtoMessage() {}
+
+func (x *CacheHit) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_ledger_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheHit.ProtoReflect.Descriptor instead.
+func (*CacheHit) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_ledger_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CacheHit) GetSaved() string {
+	if x != nil {
+		return x.Saved
+	}
+	return ""
+}
+
+func (x *CacheHit) GetSemantic() bool {
+	if x != nil {
+		return x.Semantic
+	}
+	return false
+}
+
+func (x *CacheHit) GetCosine() float64 {
+	if x != nil {
+		return x.Cosine
+	}
+	return 0
+}
+
 // Caps are an account's ceilings. An empty one is not set.
 type Caps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1346,7 +1426,7 @@ type Caps struct {
 
 func (x *Caps) Reset() {
 	*x = Caps{}
-	mi := &file_stipend_v1_ledger_proto_msgTypes[7]
+	mi := &file_stipend_v1_ledger_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1438,7 @@ func (x *Caps) String() string {
 func (*Caps) ProtoMessage() {}
 
 func (x *Caps) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_ledger_proto_msgTypes[7]
+	mi := &file_stipend_v1_ledger_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1451,7 @@ func (x *Caps) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caps.ProtoReflect.Descriptor instead.
 func (*Caps) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_ledger_proto_rawDescGZIP(), []int{7}
+	return file_stipend_v1_ledger_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Caps) GetDay() string {
@@ -1429,7 +1509,7 @@ type Allocation_Share struct {
 
 func (x *Allocation_Share) Reset() {
 	*x = Allocation_Share{}
-	mi := &file_stipend_v1_ledger_proto_msgTypes[8]
+	mi := &file_stipend_v1_ledger_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1521,7 @@ func (x *Allocation_Share) String() string {
 func (*Allocation_Share) ProtoMessage() {}
 
 func (x *Allocation_Share) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_ledger_proto_msgTypes[8]
+	mi := &file_stipend_v1_ledger_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1563,7 @@ var File_stipend_v1_ledger_proto protoreflect.FileDescriptor
 const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\n" +
 	"\x17stipend/v1/ledger.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x03\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb7\x03\n" +
 	"\x06Ledger\x12\x16\n" +
 	"\x06budget\x18\x01 \x01(\tR\x06budget\x12\x14\n" +
 	"\x05spent\x18\x02 \x01(\tR\x05spent\x12 \n" +
@@ -1498,7 +1578,8 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	" \x01(\tR\bcurrency\x12\x1a\n" +
 	"\battempts\x18\v \x01(\x05R\battempts\x12\x16\n" +
 	"\x06tokens\x18\f \x01(\x03R\x06tokens\x12\x12\n" +
-	"\x04hops\x18\r \x01(\x05R\x04hops\"\xbd\x01\n" +
+	"\x04hops\x18\r \x01(\x05R\x04hops\x12\x14\n" +
+	"\x05saved\x18\x14 \x01(\tR\x05saved\"\xbd\x01\n" +
 	"\x06Limits\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\x01 \x01(\x03R\tmaxTokens\x12\x19\n" +
@@ -1570,7 +1651,7 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x13output_image_tokens\x18\f \x01(\x05R\x11outputImageTokens\x12.\n" +
 	"\x13output_video_tokens\x18\r \x01(\x05R\x11outputVideoTokens\x12!\n" +
 	"\fweb_searches\x18\x0e \x01(\x05R\vwebSearches\x12#\n" +
-	"\rfile_searches\x18\x0f \x01(\x05R\ffileSearches\"\xb1\x06\n" +
+	"\rfile_searches\x18\x0f \x01(\x05R\ffileSearches\"\xdd\x06\n" +
 	"\x06Charge\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x120\n" +
@@ -1599,7 +1680,12 @@ const file_stipend_v1_ledger_proto_rawDesc = "" +
 	"\x04tool\x18\x17 \x01(\tR\x04tool\x12\x12\n" +
 	"\x04turn\x18\x18 \x01(\x05R\x04turn\x12#\n" +
 	"\rfinish_reason\x18\x19 \x01(\tR\ffinishReason\x12\x17\n" +
-	"\acall_id\x18\x1e \x01(\tR\x06callId\"\xab\x01\n" +
+	"\acall_id\x18\x1e \x01(\tR\x06callId\x12*\n" +
+	"\x05cache\x18( \x01(\v2\x14.stipend.v1.CacheHitR\x05cache\"T\n" +
+	"\bCacheHit\x12\x14\n" +
+	"\x05saved\x18\x01 \x01(\tR\x05saved\x12\x1a\n" +
+	"\bsemantic\x18\x02 \x01(\bR\bsemantic\x12\x16\n" +
+	"\x06cosine\x18\x03 \x01(\x01R\x06cosine\"\xab\x01\n" +
 	"\x04Caps\x12\x10\n" +
 	"\x03day\x18\x01 \x01(\tR\x03day\x12\x12\n" +
 	"\x04week\x18\x02 \x01(\tR\x04week\x12\x14\n" +
@@ -1661,7 +1747,7 @@ func file_stipend_v1_ledger_proto_rawDescGZIP() []byte {
 }
 
 var file_stipend_v1_ledger_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_stipend_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_stipend_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_stipend_v1_ledger_proto_goTypes = []any{
 	(Decision)(0),                 // 0: stipend.v1.Decision
 	(Cause)(0),                    // 1: stipend.v1.Cause
@@ -1674,31 +1760,33 @@ var file_stipend_v1_ledger_proto_goTypes = []any{
 	(*Hold)(nil),                  // 8: stipend.v1.Hold
 	(*Usage)(nil),                 // 9: stipend.v1.Usage
 	(*Charge)(nil),                // 10: stipend.v1.Charge
-	(*Caps)(nil),                  // 11: stipend.v1.Caps
-	(*Allocation_Share)(nil),      // 12: stipend.v1.Allocation.Share
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*CacheHit)(nil),              // 11: stipend.v1.CacheHit
+	(*Caps)(nil),                  // 12: stipend.v1.Caps
+	(*Allocation_Share)(nil),      // 13: stipend.v1.Allocation.Share
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_stipend_v1_ledger_proto_depIdxs = []int32{
 	7,  // 0: stipend.v1.Ledger.allocations:type_name -> stipend.v1.Allocation
 	6,  // 1: stipend.v1.Ledger.refusals:type_name -> stipend.v1.Refusal
 	10, // 2: stipend.v1.Ledger.charges:type_name -> stipend.v1.Charge
-	13, // 3: stipend.v1.Limits.max_duration:type_name -> google.protobuf.Duration
+	14, // 3: stipend.v1.Limits.max_duration:type_name -> google.protobuf.Duration
 	0,  // 4: stipend.v1.Refusal.decision:type_name -> stipend.v1.Decision
 	1,  // 5: stipend.v1.Refusal.cause:type_name -> stipend.v1.Cause
-	14, // 6: stipend.v1.Refusal.resets:type_name -> google.protobuf.Timestamp
-	12, // 7: stipend.v1.Allocation.shares:type_name -> stipend.v1.Allocation.Share
+	15, // 6: stipend.v1.Refusal.resets:type_name -> google.protobuf.Timestamp
+	13, // 7: stipend.v1.Allocation.shares:type_name -> stipend.v1.Allocation.Share
 	0,  // 8: stipend.v1.Hold.decision:type_name -> stipend.v1.Decision
-	14, // 9: stipend.v1.Hold.deadline:type_name -> google.protobuf.Timestamp
+	15, // 9: stipend.v1.Hold.deadline:type_name -> google.protobuf.Timestamp
 	2,  // 10: stipend.v1.Charge.status:type_name -> stipend.v1.ChargeStatus
 	0,  // 11: stipend.v1.Charge.decision:type_name -> stipend.v1.Decision
-	14, // 12: stipend.v1.Charge.time:type_name -> google.protobuf.Timestamp
+	15, // 12: stipend.v1.Charge.time:type_name -> google.protobuf.Timestamp
 	9,  // 13: stipend.v1.Charge.usage:type_name -> stipend.v1.Usage
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 14: stipend.v1.Charge.cache:type_name -> stipend.v1.CacheHit
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_ledger_proto_init() }
@@ -1712,7 +1800,7 @@ func file_stipend_v1_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_ledger_proto_rawDesc), len(file_stipend_v1_ledger_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -456,6 +456,8 @@ type StartRunRequest struct {
 	DryRun bool `protobuf:"varint,11,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// "text" (the default), or "ui" for an A2UI surface.
 	RespondAs string `protobuf:"bytes,12,opt,name=respond_as,json=respondAs,proto3" json:"respond_as,omitempty"`
+	// Whether its nodes use the cache: "off", "exact" or "semantic". Default: the mode of cache.yaml.
+	Cache string `protobuf:"bytes,30,opt,name=cache,proto3" json:"cache,omitempty"`
 	// Set by the A2A service.
 	Task          *Task `protobuf:"bytes,20,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -572,6 +574,13 @@ func (x *StartRunRequest) GetDryRun() bool {
 func (x *StartRunRequest) GetRespondAs() string {
 	if x != nil {
 		return x.RespondAs
+	}
+	return ""
+}
+
+func (x *StartRunRequest) GetCache() string {
+	if x != nil {
+		return x.Cache
 	}
 	return ""
 }
@@ -1915,7 +1924,7 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	"\x06reused\x18\r \x01(\bR\x06reused\x12\x14\n" +
 	"\x05agent\x18\x0e \x01(\tR\x05agent\x12\x12\n" +
 	"\x04tool\x18\x0f \x01(\tR\x04tool\x12-\n" +
-	"\x05steps\x18\x14 \x03(\v2\x17.stipend.v1.CascadeStepR\x05steps\"\xac\x03\n" +
+	"\x05steps\x18\x14 \x03(\v2\x17.stipend.v1.CascadeStepR\x05steps\"\xc2\x03\n" +
 	"\x0fStartRunRequest\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12'\n" +
 	"\x05graph\x18\x02 \x01(\v2\x11.stipend.v1.GraphR\x05graph\x12\x16\n" +
@@ -1930,7 +1939,8 @@ const file_stipend_v1_run_proto_rawDesc = "" +
 	" \x01(\bR\x05pause\x12\x17\n" +
 	"\adry_run\x18\v \x01(\bR\x06dryRun\x12\x1d\n" +
 	"\n" +
-	"respond_as\x18\f \x01(\tR\trespondAs\x12$\n" +
+	"respond_as\x18\f \x01(\tR\trespondAs\x12\x14\n" +
+	"\x05cache\x18\x1e \x01(\tR\x05cache\x12$\n" +
 	"\x04task\x18\x14 \x01(\v2\x10.stipend.v1.TaskR\x04taskB\t\n" +
 	"\a_stream\"c\n" +
 	"\x10StartRunResponse\x12!\n" +

@@ -10,14 +10,13 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
-
 )
 
 // MaxBodyBytes is above what providers take, inline images included.
 const MaxBodyBytes = 64 << 20
 
 // Terms are what a request's Stipend-* headers ask for.
-type Terms struct{ JobKey, Budget, Principal, Kind string }
+type Terms struct{ JobKey, Budget, Principal, Kind, Cache string }
 
 // ReadTerms reads the headers. A misspelt, empty or contradictory one would lift a ceiling unnoticed, so it is an error.
 func ReadTerms(header http.Header) (terms Terms, err error) {
@@ -32,9 +31,11 @@ func ReadTerms(header http.Header) (terms Terms, err error) {
 			term = &terms.Principal
 		case "Stipend-Kind":
 			term = &terms.Kind
+		case "Stipend-Cache":
+			term = &terms.Cache
 		default:
 			if strings.HasPrefix(strings.TrimPrefix(name, "X-"), "Stipend") {
-				return terms, fmt.Errorf("header %.60s is unknown: the headers are Stipend-Job-Key, Stipend-Budget, Stipend-Principal and Stipend-Kind", name)
+				return terms, fmt.Errorf("header %.60s is unknown: the headers are Stipend-Job-Key, Stipend-Budget, Stipend-Principal, Stipend-Kind and Stipend-Cache", name)
 			}
 			continue
 		}

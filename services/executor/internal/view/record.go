@@ -165,6 +165,9 @@ func (r *record) charge(charged *pb.Charged) {
 		book.Tokens += hold.GetTokens()
 		r.Unconfirmed = append(r.Unconfirmed, hold)
 	}
+	if hit := charge.GetCache(); hit != nil {
+		book.Saved = min(money.Of(book.GetSaved())+money.Of(hit.GetSaved()), money.Max).String()
+	}
 	book.Charges = append(book.Charges, charge)
 	r.change(graph.Owner(charge.GetNodeId()), func(n *pb.Node) {
 		n.Cost = (money.Of(n.GetCost()) + cost).String()
@@ -216,7 +219,7 @@ func (r *record) summary() *pb.Run {
 			Budget: money.Amount(r.GetCeiling()).String(), Spent: money.Amount(balance.GetSpent()).String(),
 			Unconfirmed: money.Amount(balance.GetUnconfirmed()).String(), Held: money.Amount(balance.GetHeld()).String(),
 			Remaining: ledger.Remaining(r.GetCeiling(), balance).String(), Reserve: book.GetReserve(), Currency: book.GetCurrency(),
-			Attempts: book.GetAttempts(), Tokens: book.GetTokens(), Hops: book.GetHops(),
+			Attempts: book.GetAttempts(), Tokens: book.GetTokens(), Hops: book.GetHops(), Saved: book.GetSaved(),
 		},
 	}
 }

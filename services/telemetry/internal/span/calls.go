@@ -69,6 +69,7 @@ func (b *Builder) charge(at time.Time, charged *pb.Charged) {
 		return
 	}
 	call.set(keyResponseModel.String(c.GetAnsweredBy()), keyRequestID.String(c.GetProviderRequestId()), keyPrices.String(c.GetPriceVersion()),
+		keySaved.String(c.GetCache().GetSaved()),
 		b.message(keyOutputMessages, "assistant", charged.GetResult().GetText(), c.GetFinishReason()))
 	if c.GetFinishReason() != "" {
 		call.set(keyFinishReasons.StringSlice([]string{c.GetFinishReason()}))

@@ -35,6 +35,7 @@ const (
 	keyRun        = attribute.Key("stipend.run.id")
 	keyPrincipal  = attribute.Key("stipend.principal")
 	keyJobKey     = attribute.Key("stipend.job_key")
+	keySaved      = attribute.Key("stipend.cache.saved")
 	keyBudget     = attribute.Key("stipend.budget")
 	keySimulated  = attribute.Key("stipend.simulated")
 	keyState      = attribute.Key("stipend.state")

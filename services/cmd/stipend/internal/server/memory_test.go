@@ -1,11 +1,7 @@
 package server_test
 
 import (
-	"bytes"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -176,18 +172,6 @@ func TestNoVectorIsBoughtTwice(t *testing.T) {
 	e.spentInAll()
 }
 
-// filesWith lists the files of the data folder that have a text.
-func (e *env) filesWith(text string) (found []string) {
-	e.t.Helper()
-	e.must(filepath.WalkDir(e.options.DataDir, func(path string, _ fs.DirEntry, _ error) error {
-		if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) { // a folder, or a file that has just gone, has none
-			found = append(found, path)
-		}
-		return nil
-	}))
-	return found
-}
-
 func TestForgottenTextIsInNoFile(t *testing.T) {
 	e := newEnv(t, testbed.Echo, files{"memory.yaml": "embedder: {model: small, batch: 2048}"})
 	old := e.remember(e.Client, &pb.RememberRequest{Text: "The code is marzipan-1."})
@@ -204,13 +188,13 @@ func TestForgottenTextIsInNoFile(t *testing.T) {
 		"praline":  {Scope: scopeOf("default/web"), Target: &pb.ForgetRequest_Everything{Everything: true}},
 	} {
 		e.recall(secret) // a query is not kept either
-		if len(e.filesWith(secret)) == 0 {
+		if !e.stored(secret) {
 			t.Fatalf("%s is in no file to begin with, so this test proves nothing", secret)
 		}
 		done, err := e.Memory.Forget(e.ctx, request)
 		e.must(err)
-		if left := e.filesWith(secret); len(left) > 0 || done.GetForgotten() == 0 || strings.Contains(e.recall(secret), secret) {
-			t.Errorf("after forgetting %d versions, %s is in %v", done.GetForgotten(), secret, left)
+		if e.stored(secret) || done.GetForgotten() == 0 || strings.Contains(e.recall(secret), secret) {
+			t.Errorf("after forgetting %d versions, %s is still there", done.GetForgotten(), secret)
 		}
 		done, err = e.Memory.Forget(e.ctx, request)
 		e.must(err)
@@ -218,7 +202,7 @@ func TestForgottenTextIsInNoFile(t *testing.T) {
 	}
 	e.restart()
 	equal(t, "after a rebuild", e.recall("marzipan nougat praline bystander"), "The bystander stays.")
-	equal(t, "files", len(e.filesWith("marzipan"))+len(e.filesWith("nougat"))+len(e.filesWith("praline")), 0)
+	equal(t, "files", e.stored("marzipan") || e.stored("nougat") || e.stored("praline"), false)
 	contains(t, e.recall("forgot "+old.GetId(), pb.MemoryKind_MEMORY_KIND_AUDIT), "admin forgot fact "+old.GetId())
 }
 
@@ -230,6 +214,6 @@ func TestATenantsMemoryHasALimit(t *testing.T) {
 	refused(t, err, connect.CodeResourceExhausted, "max_megabytes")
 	_, err = e.Memory.Forget(e.ctx, &pb.ForgetRequest{Target: &pb.ForgetRequest_Uri{Uri: "a.txt"}})
 	e.must(err)
-	equal(t, "files with what was refused", len(e.filesWith("liquorice")), 0)
+	equal(t, "files with what was refused", e.stored("liquorice"), false)
 	equal(t, "with room again", e.index("b.txt", page, "").GetVersion(), 1)
 }

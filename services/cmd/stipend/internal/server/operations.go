@@ -12,6 +12,7 @@ import (
 	"github.com/stipend-run/stipend/pkg/overload"
 	"github.com/stipend-run/stipend/services/controller"
 	"github.com/stipend-run/stipend/services/executor"
+	"github.com/stipend-run/stipend/services/memory"
 )
 
 // Machines implements [journal.Machines]. Of a lane that it does not know, only the chain is verified.
@@ -21,6 +22,8 @@ func Machines(lane string) journal.Machine {
 		return ledger.New()
 	case journal.Run.Has(lane):
 		return executor.NewMachine()
+	case journal.Memory.Has(lane):
+		return memory.NewMachine()
 	case lane == journal.Control:
 		return controller.NewControlMachine()
 	}

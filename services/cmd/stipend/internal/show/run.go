@@ -62,6 +62,8 @@ func Ledger(w io.Writer, run *pb.Run) {
 			status := Word(c.GetStatus())
 			if c.GetOverrun() {
 				status = "overrun"
+			} else if c.GetCache() != nil {
+				status = "cached"
 			}
 			rows = append(rows, []string{
 				cmp.Or(c.GetNodeId(), strings.TrimPrefix(c.GetId(), ledger.RunOf(c.GetId())+".")), cmp.Or(c.GetModel(), c.GetTool()),
@@ -111,6 +113,9 @@ func balance(book *pb.Ledger) string {
 	text := fmt.Sprintf("spent %s of %s %s", book.GetSpent(), book.GetBudget(), book.GetCurrency())
 	if book.GetUnconfirmed() != "0" {
 		text += ", unconfirmed " + book.GetUnconfirmed()
+	}
+	if book.GetSaved() != "" {
+		text += ", saved " + book.GetSaved()
 	}
 	if book.GetHeld() != "0" {
 		text += ", held " + book.GetHeld()
