@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/stipend-run/stipend/proofs/internal/agents"
+	"github.com/stipend-run/stipend/proofs/internal/caching"
 	"github.com/stipend-run/stipend/proofs/internal/ceilings"
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
 	"github.com/stipend-run/stipend/proofs/internal/clients"
@@ -17,6 +18,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/live"
 	"github.com/stipend-run/stipend/proofs/internal/packaging"
 	"github.com/stipend-run/stipend/proofs/internal/peers"
+	"github.com/stipend-run/stipend/proofs/internal/recall"
 	"github.com/stipend-run/stipend/proofs/internal/recorded"
 	"github.com/stipend-run/stipend/proofs/internal/reports"
 	"github.com/stipend-run/stipend/proofs/internal/speed"
@@ -31,6 +33,8 @@ var proofs = []harness.Proof{
 	ceilings.Every,
 	ceilings.Runaway,
 	ceilings.Ladder,
+	caching.Semantic,
+	recall.Search,
 	live.Model,
 	clients.Exec,
 	packaging.API,
