@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -237,6 +239,38 @@ func TestACancelIsPassedOnAndBilled(t *testing.T) {
 			run = a.cancelRun(run.GetId())
 			equal(t, "states", outline(run)+" "+outline(b.partnerRun()), "canceled: d=canceled canceled: poster=canceled")
 			equal(t, "ledger", run.GetLedger().GetSpent()+" "+run.GetLedger().GetUnconfirmed(), b.mock.Owed().String()+" 0")
+		})
+	}
+}
+
+// The reply that names the task is lost: its connection is cut, or the server stops while it waits.
+func TestAMessageThatIsSentAgainIsBoughtOnce(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
+			a, b := newEnv(t, testbed.Echo, nil), anotherEnv(t, testbed.Echo, nil)
+			target, _ := url.Parse(b.URL)
+			var dropped atomic.Bool
+			gate, forward := testbed.NewGate(), httputil.NewSingleHostReverseProxy(target)
+			proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Method == http.MethodGet || dropped.Swap(true) {
+					forward.ServeHTTP(w, r)
+					return
+				}
+				if forward.ServeHTTP(httptest.NewRecorder(), r); restart {
+					gate.Hold(r.Context(), -1)
+				}
+				panic(http.ErrAbortHandler)
+			}))
+			t.Cleanup(proxy.Close)
+			a.reconfigure(peerYAML(proxy.URL, "headers: {Authorization: Bearer "+b.key("partner", pb.Right_RIGHT_RUN, pb.Right_RIGHT_READ)+"}"))
+			run := a.start(delegating("Think.", ""))
+			if restart {
+				a.arrive(gate, 1)
+				a.restart()
+			}
+			run = a.await(run.GetId())
+			equal(t, "run", outline(run)+" "+run.GetLedger().GetSpent(), "completed: d=succeeded "+b.mock.Owed().String())
+			b.matchesBill(b.partnerRun())
 		})
 	}
 }
