@@ -30,7 +30,7 @@ type writer struct {
 
 func page(services []protoreflect.ServiceDescriptor) string {
 	w := &writer{types: map[protoreflect.FullName]protoreflect.Descriptor{}}
-	w.WriteString(preface)
+	fmt.Fprint(w, preface)
 	for _, service := range services {
 		fmt.Fprintf(w, "- %s\n", link(service))
 	}
@@ -46,7 +46,7 @@ func page(services []protoreflect.ServiceDescriptor) string {
 			w.reach(method.Output())
 		}
 	}
-	w.WriteString("\n## Types\n")
+	fmt.Fprint(w, "\n## Types\n")
 	for _, d := range slices.SortedFunc(maps.Values(w.types), byName) {
 		w.describe(d)
 	}
@@ -75,7 +75,7 @@ func (w *writer) describe(d protoreflect.Descriptor) {
 	case protoreflect.MessageDescriptor:
 		if d.Fields().Len() == 0 {
 			w.heading("###", d)
-			w.WriteString("No fields.\n")
+			fmt.Fprint(w, "No fields.\n")
 			return
 		}
 		w.heading("###", d, "Field", "Type")

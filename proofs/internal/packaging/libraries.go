@@ -3,6 +3,7 @@ package packaging
 import (
 	"context"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 
 	"github.com/stipend-run/stipend/internal/testbed"
@@ -35,7 +36,7 @@ func libraries(ctx context.Context, r *harness.Report) error {
 		output, err := shell(ctx, r.Installed(), "timeout 120 "+example, clientOf(shipped)...)
 		const last = "refused: needed 0.01 with 0.004 left"
 		ok := err == nil && strings.Contains(output, " cost 0.") && strings.Contains(output, " of 0.05\n"+last)
-		r.Check(example+" runs a prompt, and is refused a third hold", ok, "%s", detail(err, output[max(0, len(output)-80):]))
+		r.Check(example+" runs a prompt, and is refused a third hold", ok, "%s", detail(err, strconv.Quote(output[max(0, len(output)-64):])))
 	}
 	internal, err := shell(ctx, r.Installed(), `grep -rlE 'ControllerService|PlannerService|LaneService|JudgeService' venv/lib/*/site-packages/stipend/ node_modules/@stipend-run/ || test $? = 1`)
 	r.Check("neither package has an internal service", err == nil && internal == "", "%s", detail(err, internal))

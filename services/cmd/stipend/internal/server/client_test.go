@@ -46,7 +46,8 @@ func TestClientPaysOnceThroughLostReplies(t *testing.T) {
 	if want := e.events(run.GetId()); !slices.EqualFunc(events, want, func(a, b *pb.Event) bool { return proto.Equal(a, b) }) {
 		t.Errorf("streamed %d events, which are not the journal's %d", len(events), len(want))
 	}
-	for range c.Events(e.ctx, run.GetId()) {
+	for _, err := range c.Events(e.ctx, run.GetId()) {
+		e.must(err)
 		break // yielding after this would panic
 	}
 
