@@ -14,7 +14,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
-// attemptTimeout is short, since a write that went to a server as it was lost is never answered. It grows while attempts fail.
+// attemptTimeout is short, since a write that went to a server as it was lost is never answered. It grows with the size, and while attempts fail.
 const attemptTimeout = time.Second
 
 var (
@@ -86,7 +86,7 @@ func (s subject) Scan(ctx context.Context, after, last uint64, each visitor) err
 
 // store resends the same bytes until it knows what became of them.
 func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence uint64, err error) {
-	err = l.persist(ctx, func(ctx context.Context) error {
+	err = l.persist(ctx, len(commit), func(ctx context.Context) error {
 		if sequence, err = l.appender.Append(ctx, after, commit); !errors.Is(err, errRejected) {
 			return err
 		}
@@ -102,10 +102,10 @@ func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence
 }
 
 // persist repeats a write until it succeeds, the lane is fenced, or the context ends.
-func (l *Lane) persist(ctx context.Context, write func(context.Context) error) error {
+func (l *Lane) persist(ctx context.Context, size int, write func(context.Context) error) error {
 	pause := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for tries := 0; ; tries++ {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(min(max(1, tries-8), 30)))
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(min(max(1, tries-8), 30)+size>>20))
 		err := write(attempt)
 		cancel()
 		if err == nil && tries > 0 {

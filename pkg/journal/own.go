@@ -48,7 +48,7 @@ func (l *Lane) takeOver(ctx context.Context) error {
 	}
 	// The marker is unconditional, so that a busy incumbent cannot starve us: its next commit fails.
 	var end uint64
-	if err := l.persist(ctx, func(ctx context.Context) (err error) {
+	if err := l.persist(ctx, 0, func(ctx context.Context) (err error) {
 		end, err = l.appender.Mark(ctx)
 		return err
 	}); err != nil {
@@ -84,7 +84,7 @@ func (l *Lane) commit(ctx context.Context, commit *pb.Commit, body []byte) error
 	commit.Format, commit.Epoch, commit.Previous = Format, l.head.epoch, l.head.hash
 	if len(body) > maxInlineBytes {
 		commit.Object = objectName(body)
-		if err := l.persist(ctx, func(ctx context.Context) error {
+		if err := l.persist(ctx, len(body), func(ctx context.Context) error {
 			_, err := l.journal.objects.PutBytes(ctx, commit.GetObject(), body)
 			return err
 		}); err != nil {
