@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -26,7 +27,7 @@ type member struct {
 	link *link
 }
 
-func (m *member) alive() bool { return m.link.life.Err() == nil }
+func (m *member) alive() bool { return !m.GetGone() && m.link.life.Err() == nil }
 
 // update changes what this member says of itself, and says it at once.
 func (n *Node) update(change func()) {
@@ -47,11 +48,11 @@ func (n *Node) hear(msg *nats.Msg) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := n.member(beat.GetMember())
-	if !m.alive() {
+	if m.link.life.Err() != nil {
 		m.link = newLink(n.TLS)
 	}
 	if m.seen = n.echoes; beat.GetGone() {
-		m.link.cut()
+		time.AfterFunc(missedBeats*beatEvery, m.link.cut) // its last answers may be on their way
 	}
 	if !proto.Equal(m.Heartbeat, beat) {
 		m.Heartbeat = beat
@@ -95,6 +96,19 @@ func (n *Node) Alive(id string) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.member(id).alive()
+}
+
+// AwaitNoticed returns once every live member has been heard from twice more, and so has had time to hear this one, or the context ends.
+func (n *Node) AwaitNoticed(ctx context.Context) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	since := n.echoes
+	behind := func(m *member) bool { return m.alive() && m.seen < since+2 }
+	for ctx.Err() == nil && !n.isolated() && slices.ContainsFunc(slices.Collect(maps.Values(n.members)), behind) {
+		n.mu.Unlock()
+		time.Sleep(beatEvery / 10)
+		n.mu.Lock()
+	}
 }
 
 // Members lists the live members, this one too.

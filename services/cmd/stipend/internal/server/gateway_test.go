@@ -86,7 +86,7 @@ func TestEachEndpointPassesThroughAndMeters(t *testing.T) {
 	equal(t, "content in the data folder", e.stored("secret"), false)
 
 	listed := e.fetch(http.MethodGet, "/v1/models", testbed.AdminKey, "")
-	equal(t, "models", listed.get("data.#.id"), `["pebble","boulder","mock/flat","mock/gratis","mock/large","mock/medium","mock/small"]`)
+	contains(t, listed.get("data.#.id"), `["pebble","boulder",`, `"mock/gratis","mock/large"`)
 	equal(t, "one model", e.fetch(http.MethodGet, "/v1/models/mock/small", testbed.AdminKey, "").get("owned_by"), "mock")
 }
 

@@ -156,6 +156,7 @@ func (s *Server) leave(front, back *door) {
 	})
 	if replaced {
 		s.node.HandOver()
+		s.node.AwaitNoticed(draining) // a request that is on its way as the door closes would be lost
 		back.refuse()
 		front.await(draining)
 		back.await(draining)
