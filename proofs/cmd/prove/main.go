@@ -14,6 +14,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/ceilings"
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
 	"github.com/stipend-run/stipend/proofs/internal/clients"
+	"github.com/stipend-run/stipend/proofs/internal/deploy"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 	"github.com/stipend-run/stipend/proofs/internal/live"
 	"github.com/stipend-run/stipend/proofs/internal/packaging"
@@ -51,6 +52,7 @@ var proofs = []harness.Proof{
 	speed.A2A,
 	traces.Export,
 	traces.Jaeger,
+	deploy.Files,
 	reports.Spend,
 	watch.Client,
 	watch.Console,
