@@ -14,7 +14,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"  # the ONNX export of sentence-transformers/al
 
 
 def serve(folder: Path) -> None:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # requests run side by side
     session = onnxruntime.InferenceSession(str(folder / "onnx/model.onnx"), options)
