@@ -28,7 +28,7 @@ type call struct {
 	held func(*pb.Hold)
 	// opening, if set, opens the call's run together with its first decision.
 	opening *pb.Opening
-	// followed keeps a single call's run open, because another attempt or call is to follow.
+	// followed keeps a single call's run open, because another call is to follow.
 	followed bool
 	// spent is what all its attempts have been charged.
 	spent money.Amount

@@ -58,7 +58,7 @@ func (e *eraser) wait(ctx context.Context) error {
 	return nil
 }
 
-func (e *eraser) run(stop <-chan struct{}, log *slog.Logger) {
+func (e *eraser) run(ctx context.Context, stop <-chan struct{}, log *slog.Logger) {
 	defer close(e.stopped)
 	for again := (<-chan time.Time)(nil); ; {
 		select {
@@ -76,7 +76,7 @@ func (e *eraser) run(stop <-chan struct{}, log *slog.Logger) {
 				return
 			default:
 			}
-			if err := e.contents.Erase(context.Background(), id); err != nil {
+			if err := e.contents.Erase(ctx, id); err != nil {
 				log.Warn("forgotten content is not erased yet", "error", err)
 				again = time.After(time.Second)
 				break

@@ -43,7 +43,7 @@ func (m *Memory) take(ctx context.Context) (cluster.Holding, error) {
 	}
 	// What the last owner had yet to erase, or had stored for a write that it never committed.
 	w.eraser.add(slices.DeleteFunc(owners, func(id string) bool { return w.state.entries[id] != nil })...)
-	go w.eraser.run(w.lane.Done(), m.Log)
+	go w.eraser.run(context.WithoutCancel(ctx), w.lane.Done(), m.Log)
 	m.writer.Store(w)
 	return w.lane, nil
 }

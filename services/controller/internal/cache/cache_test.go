@@ -31,6 +31,8 @@ func TestGuard(t *testing.T) {
 		Is this nut safe? | Isn't this nut safe? | negation
 		Is the door locked and not open? | Is the door not locked and open? | negation
 		How do I lock the door? | How do I unlock the door? | contrast
+		Is the bet legal? | Is the bet illegal? | contrast
+		Who is the mayor? | Who was the mayor? | contrast
 		When did the war start? | When did the war end? | contrast
 		what are the trains to bern | what are the trains from bern | contrast
 		why did the dog bite the man | why did the man bite the dog | order

@@ -59,7 +59,10 @@ left right
 top bottom
 front back/rear
 north/northern south/southern east/eastern west/western northeast northwest southeast southwest
-next/following last/previous current
+next/following last/previous current/this
+is/are was/were will
+do/does did
+am pm
 yesterday today/tonight tomorrow
 morning afternoon evening night
 past future
@@ -136,6 +139,12 @@ var senses = func() map[string][][2]int {
 	}
 	return all
 }()
+
+// reverses reports whether a word is another with a prefix that turns its meaning.
+func reverses(word, root string) bool {
+	prefix, derived := strings.CutSuffix(word, root)
+	return derived && reversing[prefix]
+}
 
 func opposed(a, b string) bool {
 	return slices.ContainsFunc(senses[a], func(x [2]int) bool {

@@ -48,7 +48,8 @@ func Guard(a, b string) Objection {
 type reading struct {
 	// words are stems in their order, without articles.
 	words []string
-	has   map[string]bool
+	// has gives each stem's word.
+	has map[string]string
 	// figures are numbers and symbols, quoted what stands in quotes, and negated the word that each negation bears on.
 	figures, quoted, negated []string
 	names                    map[string]bool
@@ -67,7 +68,7 @@ var (
 
 func read(text string) *reading {
 	text = punctuation.Replace(norm.NFC.String(text))
-	r := &reading{has: map[string]bool{}, names: map[string]bool{}}
+	r := &reading{has: map[string]string{}, names: map[string]bool{}}
 	for _, q := range quotation.FindAllString(text, -1) {
 		r.quoted = append(r.quoted, strings.TrimSpace(q[1:len(q)-1]))
 	}
@@ -77,7 +78,7 @@ func read(text string) *reading {
 	for i, t := range tokens {
 		lower, first := strings.ToLower(t), []rune(t)[0]
 		switch {
-		case len(t) == 1 && strings.Contains(".?!\n", t):
+		case t == "." || t == "?" || t == "!" || t == "\n":
 			opening = true
 			continue
 		case strings.ContainsAny(t, "()[]{}") && !arithmetic, t == " - " && !arithmetic && !betweenNumbers(tokens, i):
@@ -100,7 +101,7 @@ func read(text string) *reading {
 			r.negated[len(r.negated)-1], negating = stem(lower), false
 		}
 		if !articles[lower] || t == "A" && r.names["a"] {
-			r.words, r.has[stem(lower)] = append(r.words, stem(lower)), true
+			r.words, r.has[stem(lower)] = append(r.words, stem(lower)), lower
 		}
 	}
 	return r
@@ -135,13 +136,12 @@ func (r *reading) named(other *reading) []string {
 
 // contrasts reports whether x has a word of its own, in whose place y has its opposite or another of its kind.
 func contrasts(x, y *reading) bool {
-	for word := range x.has {
-		if y.has[word] {
+	for own, word := range x.has {
+		if y.has[own] != "" {
 			continue
 		}
-		for other := range y.has {
-			prefix, derived := strings.CutSuffix(other, word)
-			if !x.has[other] && (derived && reversing[prefix] || opposed(word, other)) {
+		for other, otherWord := range y.has {
+			if x.has[other] == "" && (reverses(other, own) || reverses(otherWord, word) || opposed(own, other)) {
 				return true
 			}
 		}

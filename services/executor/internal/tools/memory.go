@@ -95,11 +95,11 @@ func recall(b *Box, _ *config.Tools) *Tool {
 		var parts []string
 		for _, hit := range recalled.GetFound().GetHits() {
 			r := hit.GetRecord()
-			about := fmt.Sprintf("%s %s of %s", enum.Word(r.GetKind()), r.GetId(), r.GetCreated().AsTime().Format("2006-01-02"))
+			about := []string{fmt.Sprintf("%s %s of %s", enum.Word(r.GetKind()), r.GetId(), r.GetCreated().AsTime().Format("2006-01-02"))}
 			for _, source := range r.GetSources() {
-				about += ", from " + source.GetUri()
+				about = append(about, "from "+source.GetUri())
 			}
-			parts = append(parts, fmt.Sprintf("[%s]\n%s", strings.TrimSuffix(about+", "+r.GetHeading(), ", "), r.GetText()))
+			parts = append(parts, fmt.Sprintf("[%s]\n%s", strings.TrimSuffix(strings.Join(append(about, r.GetHeading()), ", "), ", "), r.GetText()))
 		}
 		return Result{Output: cmp.Or(strings.Join(parts, "\n\n"), "Memory has nothing on this.") + byWordsAlone(recalled.GetFound().GetEmbedding()), Source: "memory"}
 	}}

@@ -14,10 +14,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/JohannesKaufmann/html-to-markdown/v2/converter"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/base"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/commonmark"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/table"
 	"golang.org/x/net/html/charset"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -28,7 +24,13 @@ import (
 // MaxTextBytes limits a document's text, which is some 5,000 pages.
 const MaxTextBytes = 16 << 20
 
-var errTooLong = fmt.Errorf("it has more than %d MiB of text: split it", MaxTextBytes>>20)
+// maxChunks bounds what repeated headings can make of that.
+const maxChunks = 50_000
+
+var (
+	errTooLong       = fmt.Errorf("it has more than %d MiB of text: split it", MaxTextBytes>>20)
+	errTooManyChunks = fmt.Errorf("it has more than %d chunks: split it", maxChunks)
+)
 
 // Chunk is one piece of a document.
 type Chunk = pb.MemoryContent_Chunk
@@ -58,7 +60,9 @@ func Split(ctx context.Context, data []byte, format pb.DocumentFormat, most int)
 			chunks = append(chunks, &Chunk{Heading: s.heading, Text: text})
 		}
 	}
-	if len(chunks) == 0 {
+	if len(chunks) > maxChunks {
+		return nil, errTooManyChunks
+	} else if len(chunks) == 0 {
 		return nil, errors.New("it has no text; a scan needs OCR first")
 	}
 	return chunks, nil
@@ -104,21 +108,4 @@ func decode(data []byte, isHTML bool) (string, error) {
 		return "", errTooLong
 	}
 	return newlines.Replace(string(data)), nil
-}
-
-// fromHTML keeps a page's headings, lists, code and tables, and drops its scripts, styles and navigation.
-func fromHTML(ctx context.Context, page string) (string, error) {
-	c := converter.NewConverter(converter.WithEscapeMode(converter.EscapeModeSmart), converter.WithPlugins(base.NewBasePlugin(), commonmark.NewCommonmarkPlugin(),
-		table.NewTablePlugin(table.WithHeaderPromotion(true), table.WithNewlineBehavior(table.NewlineBehaviorPreserve), table.WithCellPaddingBehavior(table.CellPaddingBehaviorMinimal))))
-	for _, tag := range []string{"nav", "svg", "template", "img"} {
-		c.Register.TagType(tag, converter.TagTypeRemove, converter.PriorityEarly)
-	}
-	c.Register.RendererFor("a", converter.TagTypeInline, base.RenderAsPlaintextWrapper, converter.PriorityEarly)
-	text, err := c.ConvertString(page, converter.WithContext(ctx))
-	if err != nil {
-		return "", fmt.Errorf("it cannot be read as HTML: %w", err)
-	} else if len(text) > MaxTextBytes {
-		return "", errTooLong
-	}
-	return text, nil
 }

@@ -59,6 +59,9 @@ func TestBadDocumentsGetTheirCause(t *testing.T) {
 		"16 MiB":          {"a.txt", strings.Repeat("x", document.MaxTextBytes+1)},
 		"more than 100":   {"a.md", strings.Repeat(">", 100_000)},
 		"read as HTML":    {"a.html", strings.Repeat("<div>", 100_000)},
+		"2000000 cells":   {"a.html", "<table><tr><td colspan=999999999 rowspan=999999999>x"},
+		"20 deep":         {"a.html", strings.Repeat("<blockquote>", 30)},
+		"50000 chunks":    {"a.md", strings.Repeat("# a\n", 50_001)},
 		"read as a PDF":   {"a.pdf", "%PDF-1.4\n" + strings.Repeat("[", 100_000)},
 		"scan needs OCR ": {"a.pdf", pdf("")},
 	} {

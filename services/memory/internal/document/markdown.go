@@ -33,6 +33,15 @@ func markdown(source string, most int) ([]section, error) {
 	data := []byte(source)
 	root := parser.NewParser(parser.WithBlockParsers(parser.DefaultBlockParsers()...)).Parse(text.NewReader(data))
 
+	headings := 0
+	for node := root.FirstChild(); node != nil; node = node.NextSibling() {
+		if node.Kind() == ast.KindHeading {
+			headings++
+		}
+	}
+	if headings > maxChunks {
+		return nil, errTooManyChunks
+	}
 	sections := []section{{blocks: paragraphs(front, most)}}
 	var above [6]string
 	level := 0
@@ -143,7 +152,7 @@ func isRule(line string) bool {
 // framed cuts between lines, and puts each part between a head and a foot.
 func framed(head string, lines []string, foot string, most int) []string {
 	room := most - words.Count(head+foot)
-	if room < most/4 || len(lines) == 0 { // the head alone nearly fills a chunk, so it stands once
+	if room < most/4 || len(head) > 16*most || len(lines) == 0 { // the head alone nearly fills a chunk, so it stands once
 		return fill(append([]string{head}, lines...), most)
 	}
 	parts := fill(lines, room)
