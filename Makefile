@@ -57,6 +57,10 @@ proofs-live: build $(PYTHON) ## Run against a small real model on loopback; need
 bench: build ## Run the benchmarks, or one with P=bench-steps
 	$(PROVE) $(or $(P),bench)
 
+.PHONY: soak
+soak: build ## Restart on a million runs, and soak for 20 minutes, or one of them with P=NAME; needs Linux and 5 GB of disk
+	$(PROVE) $(or $(P),endurance)
+
 chaos: build $(TOOLS)/nats-server ## Kill, freeze and partition processes under load, and audit the ledger; needs Linux, and takes 25 minutes
 	$(PROVE) $(or $(P),chaos)
 

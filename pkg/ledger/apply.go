@@ -96,9 +96,7 @@ func (s *State) applyOpened(now int64, e *pb.Event, opened *pb.RunOpened) error 
 		Ceiling: int64(money.Of(opened.GetBudget())), Reserve: int64(money.Of(opened.GetReserve())),
 	}
 	if opened.GetJobKey() != "" {
-		key, expires := Scoped(e.GetTenant(), opened.GetJobKey()), opened.GetJobExpires().AsTime().UnixNano()
-		s.data.Jobs[key] = &pb.Job{RunId: e.GetRunId(), Kind: opened.GetKind(), Principal: opened.GetPrincipal(), Digest: opened.GetJobDigest(), Expires: expires}
-		s.data.JobOrder = append(s.data.JobOrder, &pb.Expiry{Key: key, Time: expires})
+		s.addJob(e.GetRunId(), opened)
 	}
 	return s.adopt(e.GetRunId(), s.data.GetRuns()[e.GetRunId()])
 }
@@ -109,13 +107,12 @@ func (s *State) applyClosed(e *pb.Event, run *pb.RunAccount, end *pb.RunClosed) 
 	}
 	delete(s.data.GetRuns()[run.GetOpened().GetParent().GetRunId()].GetBelow(), e.GetRunId())
 	delete(s.data.Runs, e.GetRunId())
-	key := Scoped(e.GetTenant(), run.GetOpened().GetJobKey())
-	switch job := s.data.GetJobs()[key]; {
-	case job.GetRunId() != e.GetRunId():
+	switch job := s.job(run.GetOpened()); {
+	case job == nil || job.runID() != e.GetRunId():
 	case end.GetAbandoned():
-		delete(s.data.Jobs, key)
+		job.free()
 	case !run.GetCanceled() && !run.GetHalted():
-		job.Left = max(0, run.GetCeiling()-int64(used(run.GetBalance())))
+		job.setLeft(max(0, run.GetCeiling()-int64(used(run.GetBalance()))))
 	}
 	return nil
 }
@@ -290,11 +287,7 @@ func (s *State) remember(now int64, tenant string, charged *pb.Charged) {
 }
 
 func (s *State) forget(now int64) {
-	expire(&s.data.JobOrder, now, func(key string) {
-		if s.data.GetJobs()[key].GetExpires() <= now { // the key may have been taken again
-			delete(s.data.Jobs, key)
-		}
-	})
+	s.expireJobs(now)
 	expire(&s.data.ReceiptOrder, now, func(key string) {
 		receipt := s.data.GetReceipts()[key]
 		delete(s.data.Requests, Scoped(receipt.GetPrincipal(), receipt.GetRequestId()))

@@ -49,15 +49,17 @@ type Rules struct {
 }
 
 // State is one lane's accounts, open runs and unresolved holds.
-type State struct{ data *pb.LedgerState }
+type State struct {
+	data *pb.LedgerState
+	jobs jobIndex
+}
 
 // New returns an empty ledger.
 func New() *State {
-	return &State{data: &pb.LedgerState{
+	return &State{jobs: jobIndex{offsets: map[digest]int{}}, data: &pb.LedgerState{
 		Accounts: map[string]*pb.AccountState{},
 		Runs:     map[string]*pb.RunAccount{},
 		Holds:    map[string]*pb.HoldState{},
-		Jobs:     map[string]*pb.Job{},
 		Receipts: map[string]*pb.Receipt{},
 		Stored:   map[string]int32{},
 		Requests: map[string]string{},
@@ -69,7 +71,10 @@ func (s *State) Snapshot() ([]byte, error) { return proto.Marshal(s.data) }
 
 // Restore fills an empty ledger from a snapshot.
 func (s *State) Restore(snapshot []byte) error {
-	return proto.UnmarshalOptions{Merge: true}.Unmarshal(snapshot, s.data)
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(snapshot, s.data); err != nil {
+		return err
+	}
+	return s.indexJobs()
 }
 
 // Matches reports whether a snapshot is of this same state.

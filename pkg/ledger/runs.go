@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"bytes"
 	"time"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -22,15 +21,15 @@ func (s *State) Open(now time.Time, runID string, opened *pb.RunOpened) (string,
 		return "", nil, ErrClosed
 	}
 	tenant := tenantOf(opened.GetPrincipal())
-	if job := s.data.GetJobs()[Scoped(tenant, opened.GetJobKey())]; job != nil && now.UnixNano() < job.GetExpires() {
+	if job := s.job(opened); job != nil && now.UnixNano() < job.expires() {
 		switch {
-		case job.GetPrincipal() != opened.GetPrincipal() || job.GetKind() != opened.GetKind() || !bytes.Equal(job.GetDigest(), opened.GetJobDigest()):
+		case job.request() != requestOf(opened):
 			return "", nil, ErrJobTaken
-		case job.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL || s.data.GetRuns()[job.GetRunId()] != nil:
-			return job.GetRunId(), nil, nil
+		case opened.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL || s.data.GetRuns()[job.runID()] != nil:
+			return job.runID(), nil, nil
 		}
-		opened.Budget, opened.Continues = money.Amount(job.GetLeft()).String(), job.GetRunId()
-		opened.JobExpires = timestamp(job.GetExpires())
+		opened.Budget, opened.Continues = money.Amount(job.left()).String(), job.runID()
+		opened.JobExpires = timestamp(job.expires())
 	}
 	return runID, []*pb.Event{{Tenant: tenant, RunId: runID, Kind: &pb.Event_RunOpened{RunOpened: opened}}}, nil
 }

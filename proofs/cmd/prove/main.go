@@ -15,6 +15,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/chaos"
 	"github.com/stipend-run/stipend/proofs/internal/clients"
 	"github.com/stipend-run/stipend/proofs/internal/deploy"
+	"github.com/stipend-run/stipend/proofs/internal/endurance"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 	"github.com/stipend-run/stipend/proofs/internal/live"
 	"github.com/stipend-run/stipend/proofs/internal/packaging"
@@ -58,6 +59,10 @@ var proofs = []harness.Proof{
 	watch.Console,
 	watch.Watchers,
 	watch.LargeRun,
+	endurance.Backup,
+	endurance.Streams,
+	endurance.Million,
+	endurance.Soak,
 	chaos.Kills,
 	chaos.Frozen,
 	chaos.Rolling,

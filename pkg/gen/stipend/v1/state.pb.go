@@ -28,10 +28,8 @@ type LedgerState struct {
 	Runs     map[string]*RunAccount   `protobuf:"bytes,2,rep,name=runs,proto3" json:"runs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Open and unconfirmed holds, by id.
 	Holds map[string]*HoldState `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// By tenant and job key.
-	Jobs map[string]*Job `protobuf:"bytes,4,rep,name=jobs,proto3" json:"jobs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The keys of jobs, oldest first.
-	JobOrder []*Expiry `protobuf:"bytes,5,rep,name=job_order,json=jobOrder,proto3" json:"job_order,omitempty"`
+	// Job keys within their window, packed as pkg/ledger/jobs.go says.
+	Jobs []byte `protobuf:"bytes,4,opt,name=jobs,proto3" json:"jobs,omitempty"`
 	// How outside holds closed lately, by id, so that a repeated request gets the same answer.
 	Receipts     map[string]*Receipt `protobuf:"bytes,6,rep,name=receipts,proto3" json:"receipts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ReceiptOrder []*Expiry           `protobuf:"bytes,7,rep,name=receipt_order,json=receiptOrder,proto3" json:"receipt_order,omitempty"`
@@ -96,16 +94,9 @@ func (x *LedgerState) GetHolds() map[string]*HoldState {
 	return nil
 }
 
-func (x *LedgerState) GetJobs() map[string]*Job {
+func (x *LedgerState) GetJobs() []byte {
 	if x != nil {
 		return x.Jobs
-	}
-	return nil
-}
-
-func (x *LedgerState) GetJobOrder() []*Expiry {
-	if x != nil {
-		return x.JobOrder
 	}
 	return nil
 }
@@ -668,91 +659,6 @@ func (x *HoldState) GetAbove() []string {
 	return nil
 }
 
-type Job struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	RunId     string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	Kind      RunKind                `protobuf:"varint,2,opt,name=kind,proto3,enum=stipend.v1.RunKind" json:"kind,omitempty"`
-	Principal string                 `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
-	Digest    []byte                 `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
-	Expires   int64                  `protobuf:"varint,5,opt,name=expires,proto3" json:"expires,omitempty"`
-	// What the job's closed run left unspent.
-	Left          int64 `protobuf:"varint,6,opt,name=left,proto3" json:"left,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Job) Reset() {
-	*x = Job{}
-	mi := &file_stipend_v1_state_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Job) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Job) ProtoMessage() {}
-
-func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Job.ProtoReflect.Descriptor instead.
-func (*Job) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_state_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Job) GetRunId() string {
-	if x != nil {
-		return x.RunId
-	}
-	return ""
-}
-
-func (x *Job) GetKind() RunKind {
-	if x != nil {
-		return x.Kind
-	}
-	return RunKind_RUN_KIND_UNSPECIFIED
-}
-
-func (x *Job) GetPrincipal() string {
-	if x != nil {
-		return x.Principal
-	}
-	return ""
-}
-
-func (x *Job) GetDigest() []byte {
-	if x != nil {
-		return x.Digest
-	}
-	return nil
-}
-
-func (x *Job) GetExpires() int64 {
-	if x != nil {
-		return x.Expires
-	}
-	return 0
-}
-
-func (x *Job) GetLeft() int64 {
-	if x != nil {
-		return x.Left
-	}
-	return 0
-}
-
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Principal     string                 `protobuf:"bytes,1,opt,name=principal,proto3" json:"principal,omitempty"`
@@ -766,7 +672,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_stipend_v1_state_proto_msgTypes[7]
+	mi := &file_stipend_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +684,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[7]
+	mi := &file_stipend_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +697,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_stipend_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Receipt) GetPrincipal() string {
@@ -839,7 +745,7 @@ type RunLaneState struct {
 
 func (x *RunLaneState) Reset() {
 	*x = RunLaneState{}
-	mi := &file_stipend_v1_state_proto_msgTypes[8]
+	mi := &file_stipend_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +757,7 @@ func (x *RunLaneState) String() string {
 func (*RunLaneState) ProtoMessage() {}
 
 func (x *RunLaneState) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[8]
+	mi := &file_stipend_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +770,7 @@ func (x *RunLaneState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunLaneState.ProtoReflect.Descriptor instead.
 func (*RunLaneState) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_stipend_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunLaneState) GetEvents() []*Event {
@@ -886,7 +792,7 @@ type ControlState struct {
 
 func (x *ControlState) Reset() {
 	*x = ControlState{}
-	mi := &file_stipend_v1_state_proto_msgTypes[9]
+	mi := &file_stipend_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +804,7 @@ func (x *ControlState) String() string {
 func (*ControlState) ProtoMessage() {}
 
 func (x *ControlState) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[9]
+	mi := &file_stipend_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +817,7 @@ func (x *ControlState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlState.ProtoReflect.Descriptor instead.
 func (*ControlState) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_stipend_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ControlState) GetKeys() map[string]*Key {
@@ -954,7 +860,7 @@ type RunRecord struct {
 
 func (x *RunRecord) Reset() {
 	*x = RunRecord{}
-	mi := &file_stipend_v1_state_proto_msgTypes[10]
+	mi := &file_stipend_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +872,7 @@ func (x *RunRecord) String() string {
 func (*RunRecord) ProtoMessage() {}
 
 func (x *RunRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[10]
+	mi := &file_stipend_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +885,7 @@ func (x *RunRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRecord.ProtoReflect.Descriptor instead.
 func (*RunRecord) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_stipend_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunRecord) GetRun() *Run {
@@ -1070,7 +976,7 @@ type AccountState_Window struct {
 
 func (x *AccountState_Window) Reset() {
 	*x = AccountState_Window{}
-	mi := &file_stipend_v1_state_proto_msgTypes[18]
+	mi := &file_stipend_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +988,7 @@ func (x *AccountState_Window) String() string {
 func (*AccountState_Window) ProtoMessage() {}
 
 func (x *AccountState_Window) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[18]
+	mi := &file_stipend_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1043,7 @@ type RunAccount_Node struct {
 
 func (x *RunAccount_Node) Reset() {
 	*x = RunAccount_Node{}
-	mi := &file_stipend_v1_state_proto_msgTypes[20]
+	mi := &file_stipend_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1055,7 @@ func (x *RunAccount_Node) String() string {
 func (*RunAccount_Node) ProtoMessage() {}
 
 func (x *RunAccount_Node) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_state_proto_msgTypes[20]
+	mi := &file_stipend_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,13 +1118,12 @@ var File_stipend_v1_state_proto protoreflect.FileDescriptor
 const file_stipend_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/state.proto\x12\n" +
-	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\x85\t\n" +
+	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\xe7\a\n" +
 	"\vLedgerState\x12A\n" +
 	"\baccounts\x18\x01 \x03(\v2%.stipend.v1.LedgerState.AccountsEntryR\baccounts\x125\n" +
 	"\x04runs\x18\x02 \x03(\v2!.stipend.v1.LedgerState.RunsEntryR\x04runs\x128\n" +
-	"\x05holds\x18\x03 \x03(\v2\".stipend.v1.LedgerState.HoldsEntryR\x05holds\x125\n" +
-	"\x04jobs\x18\x04 \x03(\v2!.stipend.v1.LedgerState.JobsEntryR\x04jobs\x12/\n" +
-	"\tjob_order\x18\x05 \x03(\v2\x12.stipend.v1.ExpiryR\bjobOrder\x12A\n" +
+	"\x05holds\x18\x03 \x03(\v2\".stipend.v1.LedgerState.HoldsEntryR\x05holds\x12\x12\n" +
+	"\x04jobs\x18\x04 \x01(\fR\x04jobs\x12A\n" +
 	"\breceipts\x18\x06 \x03(\v2%.stipend.v1.LedgerState.ReceiptsEntryR\breceipts\x127\n" +
 	"\rreceipt_order\x18\a \x03(\v2\x12.stipend.v1.ExpiryR\freceiptOrder\x12;\n" +
 	"\x06stored\x18\b \x03(\v2#.stipend.v1.LedgerState.StoredEntryR\x06stored\x125\n" +
@@ -1235,10 +1140,7 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"HoldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.stipend.v1.HoldStateR\x05value:\x028\x01\x1aH\n" +
-	"\tJobsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
-	"\x05value\x18\x02 \x01(\v2\x0f.stipend.v1.JobR\x05value:\x028\x01\x1aP\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.stipend.v1.HoldStateR\x05value:\x028\x01\x1aP\n" +
 	"\rReceiptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12)\n" +
 	"\x05value\x18\x02 \x01(\v2\x13.stipend.v1.ReceiptR\x05value:\x028\x01\x1a9\n" +
@@ -1334,14 +1236,7 @@ const file_stipend_v1_state_proto_rawDesc = "" +
 	"\x04time\x18\x05 \x01(\x03R\x04time\x124\n" +
 	"\vunconfirmed\x18\x06 \x01(\v2\x12.stipend.v1.ChargeR\vunconfirmed\x12\x14\n" +
 	"\x05above\x18\n" +
-	" \x03(\tR\x05above\"\xa9\x01\n" +
-	"\x03Job\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12'\n" +
-	"\x04kind\x18\x02 \x01(\x0e2\x13.stipend.v1.RunKindR\x04kind\x12\x1c\n" +
-	"\tprincipal\x18\x03 \x01(\tR\tprincipal\x12\x16\n" +
-	"\x06digest\x18\x04 \x01(\fR\x06digest\x12\x18\n" +
-	"\aexpires\x18\x05 \x01(\x03R\aexpires\x12\x12\n" +
-	"\x04left\x18\x06 \x01(\x03R\x04left\"\x8a\x01\n" +
+	" \x03(\tR\x05above\"\x8a\x01\n" +
 	"\aReceipt\x12\x1c\n" +
 	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12\x12\n" +
@@ -1397,7 +1292,7 @@ func file_stipend_v1_state_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_state_proto_rawDescData
 }
 
-var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_stipend_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_stipend_v1_state_proto_goTypes = []any{
 	(*LedgerState)(nil),         // 0: stipend.v1.LedgerState
 	(*Expiry)(nil),              // 1: stipend.v1.Expiry
@@ -1405,91 +1300,84 @@ var file_stipend_v1_state_proto_goTypes = []any{
 	(*AccountState)(nil),        // 3: stipend.v1.AccountState
 	(*RunAccount)(nil),          // 4: stipend.v1.RunAccount
 	(*HoldState)(nil),           // 5: stipend.v1.HoldState
-	(*Job)(nil),                 // 6: stipend.v1.Job
-	(*Receipt)(nil),             // 7: stipend.v1.Receipt
-	(*RunLaneState)(nil),        // 8: stipend.v1.RunLaneState
-	(*ControlState)(nil),        // 9: stipend.v1.ControlState
-	(*RunRecord)(nil),           // 10: stipend.v1.RunRecord
-	nil,                         // 11: stipend.v1.LedgerState.AccountsEntry
-	nil,                         // 12: stipend.v1.LedgerState.RunsEntry
-	nil,                         // 13: stipend.v1.LedgerState.HoldsEntry
-	nil,                         // 14: stipend.v1.LedgerState.JobsEntry
-	nil,                         // 15: stipend.v1.LedgerState.ReceiptsEntry
-	nil,                         // 16: stipend.v1.LedgerState.StoredEntry
-	nil,                         // 17: stipend.v1.LedgerState.RequestsEntry
-	(*AccountState_Window)(nil), // 18: stipend.v1.AccountState.Window
-	nil,                         // 19: stipend.v1.AccountState.SuspendedEntry
-	(*RunAccount_Node)(nil),     // 20: stipend.v1.RunAccount.Node
-	nil,                         // 21: stipend.v1.RunAccount.NodesEntry
-	nil,                         // 22: stipend.v1.RunAccount.AllowancesEntry
-	nil,                         // 23: stipend.v1.RunAccount.BelowEntry
-	nil,                         // 24: stipend.v1.RunAccount.ToolHoldsEntry
-	nil,                         // 25: stipend.v1.RunAccount.Node.ResultsEntry
-	nil,                         // 26: stipend.v1.RunAccount.Node.OpenEntry
-	nil,                         // 27: stipend.v1.ControlState.KeysEntry
-	nil,                         // 28: stipend.v1.ControlState.TenantsEntry
-	nil,                         // 29: stipend.v1.RunRecord.HoldsEntry
-	nil,                         // 30: stipend.v1.RunRecord.ResolvedEntry
-	(*Caps)(nil),                // 31: stipend.v1.Caps
-	(*RunOpened)(nil),           // 32: stipend.v1.RunOpened
-	(*Hold)(nil),                // 33: stipend.v1.Hold
-	(*Charge)(nil),              // 34: stipend.v1.Charge
-	(RunKind)(0),                // 35: stipend.v1.RunKind
-	(*Event)(nil),               // 36: stipend.v1.Event
-	(*Run)(nil),                 // 37: stipend.v1.Run
-	(*Result)(nil),              // 38: stipend.v1.Result
-	(*Key)(nil),                 // 39: stipend.v1.Key
-	(ApprovalState)(0),          // 40: stipend.v1.ApprovalState
+	(*Receipt)(nil),             // 6: stipend.v1.Receipt
+	(*RunLaneState)(nil),        // 7: stipend.v1.RunLaneState
+	(*ControlState)(nil),        // 8: stipend.v1.ControlState
+	(*RunRecord)(nil),           // 9: stipend.v1.RunRecord
+	nil,                         // 10: stipend.v1.LedgerState.AccountsEntry
+	nil,                         // 11: stipend.v1.LedgerState.RunsEntry
+	nil,                         // 12: stipend.v1.LedgerState.HoldsEntry
+	nil,                         // 13: stipend.v1.LedgerState.ReceiptsEntry
+	nil,                         // 14: stipend.v1.LedgerState.StoredEntry
+	nil,                         // 15: stipend.v1.LedgerState.RequestsEntry
+	(*AccountState_Window)(nil), // 16: stipend.v1.AccountState.Window
+	nil,                         // 17: stipend.v1.AccountState.SuspendedEntry
+	(*RunAccount_Node)(nil),     // 18: stipend.v1.RunAccount.Node
+	nil,                         // 19: stipend.v1.RunAccount.NodesEntry
+	nil,                         // 20: stipend.v1.RunAccount.AllowancesEntry
+	nil,                         // 21: stipend.v1.RunAccount.BelowEntry
+	nil,                         // 22: stipend.v1.RunAccount.ToolHoldsEntry
+	nil,                         // 23: stipend.v1.RunAccount.Node.ResultsEntry
+	nil,                         // 24: stipend.v1.RunAccount.Node.OpenEntry
+	nil,                         // 25: stipend.v1.ControlState.KeysEntry
+	nil,                         // 26: stipend.v1.ControlState.TenantsEntry
+	nil,                         // 27: stipend.v1.RunRecord.HoldsEntry
+	nil,                         // 28: stipend.v1.RunRecord.ResolvedEntry
+	(*Caps)(nil),                // 29: stipend.v1.Caps
+	(*RunOpened)(nil),           // 30: stipend.v1.RunOpened
+	(*Hold)(nil),                // 31: stipend.v1.Hold
+	(*Charge)(nil),              // 32: stipend.v1.Charge
+	(*Event)(nil),               // 33: stipend.v1.Event
+	(*Run)(nil),                 // 34: stipend.v1.Run
+	(*Result)(nil),              // 35: stipend.v1.Result
+	(*Key)(nil),                 // 36: stipend.v1.Key
+	(ApprovalState)(0),          // 37: stipend.v1.ApprovalState
 }
 var file_stipend_v1_state_proto_depIdxs = []int32{
-	11, // 0: stipend.v1.LedgerState.accounts:type_name -> stipend.v1.LedgerState.AccountsEntry
-	12, // 1: stipend.v1.LedgerState.runs:type_name -> stipend.v1.LedgerState.RunsEntry
-	13, // 2: stipend.v1.LedgerState.holds:type_name -> stipend.v1.LedgerState.HoldsEntry
-	14, // 3: stipend.v1.LedgerState.jobs:type_name -> stipend.v1.LedgerState.JobsEntry
-	1,  // 4: stipend.v1.LedgerState.job_order:type_name -> stipend.v1.Expiry
-	15, // 5: stipend.v1.LedgerState.receipts:type_name -> stipend.v1.LedgerState.ReceiptsEntry
-	1,  // 6: stipend.v1.LedgerState.receipt_order:type_name -> stipend.v1.Expiry
-	16, // 7: stipend.v1.LedgerState.stored:type_name -> stipend.v1.LedgerState.StoredEntry
-	1,  // 8: stipend.v1.LedgerState.stored_order:type_name -> stipend.v1.Expiry
-	17, // 9: stipend.v1.LedgerState.requests:type_name -> stipend.v1.LedgerState.RequestsEntry
-	18, // 10: stipend.v1.AccountState.windows:type_name -> stipend.v1.AccountState.Window
-	31, // 11: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
-	19, // 12: stipend.v1.AccountState.suspended:type_name -> stipend.v1.AccountState.SuspendedEntry
-	32, // 13: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
-	2,  // 14: stipend.v1.RunAccount.balance:type_name -> stipend.v1.Balance
-	21, // 15: stipend.v1.RunAccount.nodes:type_name -> stipend.v1.RunAccount.NodesEntry
-	22, // 16: stipend.v1.RunAccount.allowances:type_name -> stipend.v1.RunAccount.AllowancesEntry
-	23, // 17: stipend.v1.RunAccount.below:type_name -> stipend.v1.RunAccount.BelowEntry
-	24, // 18: stipend.v1.RunAccount.tool_holds:type_name -> stipend.v1.RunAccount.ToolHoldsEntry
-	33, // 19: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
-	34, // 20: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
-	35, // 21: stipend.v1.Job.kind:type_name -> stipend.v1.RunKind
-	36, // 22: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
-	27, // 23: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
-	28, // 24: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
-	37, // 25: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
-	2,  // 26: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
-	29, // 27: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
-	33, // 28: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
-	30, // 29: stipend.v1.RunRecord.resolved:type_name -> stipend.v1.RunRecord.ResolvedEntry
-	3,  // 30: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
-	4,  // 31: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
-	5,  // 32: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
-	6,  // 33: stipend.v1.LedgerState.JobsEntry.value:type_name -> stipend.v1.Job
-	7,  // 34: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
-	2,  // 35: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
-	25, // 36: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
-	26, // 37: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
-	20, // 38: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
-	38, // 39: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
-	39, // 40: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
-	33, // 41: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
-	40, // 42: stipend.v1.RunRecord.ResolvedEntry.value:type_name -> stipend.v1.ApprovalState
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	10, // 0: stipend.v1.LedgerState.accounts:type_name -> stipend.v1.LedgerState.AccountsEntry
+	11, // 1: stipend.v1.LedgerState.runs:type_name -> stipend.v1.LedgerState.RunsEntry
+	12, // 2: stipend.v1.LedgerState.holds:type_name -> stipend.v1.LedgerState.HoldsEntry
+	13, // 3: stipend.v1.LedgerState.receipts:type_name -> stipend.v1.LedgerState.ReceiptsEntry
+	1,  // 4: stipend.v1.LedgerState.receipt_order:type_name -> stipend.v1.Expiry
+	14, // 5: stipend.v1.LedgerState.stored:type_name -> stipend.v1.LedgerState.StoredEntry
+	1,  // 6: stipend.v1.LedgerState.stored_order:type_name -> stipend.v1.Expiry
+	15, // 7: stipend.v1.LedgerState.requests:type_name -> stipend.v1.LedgerState.RequestsEntry
+	16, // 8: stipend.v1.AccountState.windows:type_name -> stipend.v1.AccountState.Window
+	29, // 9: stipend.v1.AccountState.caps:type_name -> stipend.v1.Caps
+	17, // 10: stipend.v1.AccountState.suspended:type_name -> stipend.v1.AccountState.SuspendedEntry
+	30, // 11: stipend.v1.RunAccount.opened:type_name -> stipend.v1.RunOpened
+	2,  // 12: stipend.v1.RunAccount.balance:type_name -> stipend.v1.Balance
+	19, // 13: stipend.v1.RunAccount.nodes:type_name -> stipend.v1.RunAccount.NodesEntry
+	20, // 14: stipend.v1.RunAccount.allowances:type_name -> stipend.v1.RunAccount.AllowancesEntry
+	21, // 15: stipend.v1.RunAccount.below:type_name -> stipend.v1.RunAccount.BelowEntry
+	22, // 16: stipend.v1.RunAccount.tool_holds:type_name -> stipend.v1.RunAccount.ToolHoldsEntry
+	31, // 17: stipend.v1.HoldState.hold:type_name -> stipend.v1.Hold
+	32, // 18: stipend.v1.HoldState.unconfirmed:type_name -> stipend.v1.Charge
+	33, // 19: stipend.v1.RunLaneState.events:type_name -> stipend.v1.Event
+	25, // 20: stipend.v1.ControlState.keys:type_name -> stipend.v1.ControlState.KeysEntry
+	26, // 21: stipend.v1.ControlState.tenants:type_name -> stipend.v1.ControlState.TenantsEntry
+	34, // 22: stipend.v1.RunRecord.run:type_name -> stipend.v1.Run
+	2,  // 23: stipend.v1.RunRecord.balance:type_name -> stipend.v1.Balance
+	27, // 24: stipend.v1.RunRecord.holds:type_name -> stipend.v1.RunRecord.HoldsEntry
+	31, // 25: stipend.v1.RunRecord.unconfirmed:type_name -> stipend.v1.Hold
+	28, // 26: stipend.v1.RunRecord.resolved:type_name -> stipend.v1.RunRecord.ResolvedEntry
+	3,  // 27: stipend.v1.LedgerState.AccountsEntry.value:type_name -> stipend.v1.AccountState
+	4,  // 28: stipend.v1.LedgerState.RunsEntry.value:type_name -> stipend.v1.RunAccount
+	5,  // 29: stipend.v1.LedgerState.HoldsEntry.value:type_name -> stipend.v1.HoldState
+	6,  // 30: stipend.v1.LedgerState.ReceiptsEntry.value:type_name -> stipend.v1.Receipt
+	2,  // 31: stipend.v1.AccountState.Window.balance:type_name -> stipend.v1.Balance
+	23, // 32: stipend.v1.RunAccount.Node.results:type_name -> stipend.v1.RunAccount.Node.ResultsEntry
+	24, // 33: stipend.v1.RunAccount.Node.open:type_name -> stipend.v1.RunAccount.Node.OpenEntry
+	18, // 34: stipend.v1.RunAccount.NodesEntry.value:type_name -> stipend.v1.RunAccount.Node
+	35, // 35: stipend.v1.RunAccount.Node.ResultsEntry.value:type_name -> stipend.v1.Result
+	36, // 36: stipend.v1.ControlState.KeysEntry.value:type_name -> stipend.v1.Key
+	31, // 37: stipend.v1.RunRecord.HoldsEntry.value:type_name -> stipend.v1.Hold
+	37, // 38: stipend.v1.RunRecord.ResolvedEntry.value:type_name -> stipend.v1.ApprovalState
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_stipend_v1_state_proto_init() }
@@ -1510,7 +1398,7 @@ func file_stipend_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_state_proto_rawDesc), len(file_stipend_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
