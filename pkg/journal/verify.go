@@ -15,7 +15,11 @@ import (
 // ErrIncomplete means that a copy of the journal was cut short, or is none.
 var ErrIncomplete = errors.New("it is not a whole copy of a journal")
 
-var laneName = regexp.MustCompile(`^journal(\.[a-z0-9_-]+)+$`)
+// A restore publishes on the subjects that a file names, so it may name no others.
+var (
+	laneName  = regexp.MustCompile(`^journal(\.[a-z0-9_-]+)+$`)
+	pieceName = regexp.MustCompile(`^erasable(\.[\w-]+)+$`)
+)
 
 // Findings are what a journal that verifies holds.
 type Findings struct {
@@ -74,6 +78,9 @@ func (v *verifier) take(record *pb.Record) error {
 		v.horizon, v.Time, v.Trimmed = kind.Head.GetHorizon(), kind.Head.GetTime().AsTime(), kind.Head.GetHorizon() != nil
 		return checkFormat(kind.Head.GetFormat())
 	case *pb.Record_Object_:
+		if name := kind.Object.GetName(); name == restoring || strings.HasPrefix(name, erasablePrefix) && !pieceName.MatchString(name) {
+			return fmt.Errorf("%w: it has an object named %.80q", ErrIncomplete, name)
+		}
 		v.object(kind.Object.GetName(), kind.Object.GetData())
 		return nil
 	case *pb.Record_Entry_:

@@ -23,7 +23,8 @@ const schema = `
 CREATE TABLE tasks (id TEXT PRIMARY KEY, principal TEXT NOT NULL, context TEXT NOT NULL, state TEXT NOT NULL, updated INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX tasks_by_time ON tasks (updated);
 CREATE INDEX tasks_by_context ON tasks (context, updated);
-CREATE TABLE messages (id TEXT PRIMARY KEY, message TEXT NOT NULL);` + webhook.Schema
+CREATE TABLE messages (id TEXT PRIMARY KEY, message TEXT NOT NULL, started INTEGER NOT NULL);
+CREATE INDEX messages_by_start ON messages (started);` + webhook.Schema
 
 // Task is what a run does not say of its task.
 type Task struct {
@@ -63,6 +64,8 @@ type folder struct {
 	live            map[string]row
 	tasks, messages [][]any
 	due             []webhook.Delivery
+	// trimmed is the commit before which retention has removed the runs since the last drain, or zero.
+	trimmed uint64
 }
 
 type row struct {
@@ -89,10 +92,11 @@ func Open(ctx context.Context, j *journal.Journal, path string, cfg *config.Live
 // Fold implements [projection.Folder].
 func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 	for _, e := range events {
+		f.trimmed = max(f.trimmed, e.GetTrimmed().GetBefore())
 		id, state := e.GetRunId(), a2a.TaskStateWorking
 		if task := e.GetRunStarted().GetTask(); task != nil {
 			f.live[id] = row{principal: e.GetRunStarted().GetPrincipal(), context: ContextOf(id, task.GetContextId())}
-			f.messages = append(f.messages, []any{id, task.GetMessage()})
+			f.messages = append(f.messages, []any{id, task.GetMessage(), sequence})
 		}
 		r, live := f.live[id]
 		if !live {
@@ -125,13 +129,22 @@ func (f *folder) Fold(sequence uint64, events []*pb.Event) error {
 
 // Drain implements [projection.Folder].
 func (f *folder) Drain() (projection.Changes, error) {
-	tasks, messages, due := f.tasks, f.messages, f.due
-	f.tasks, f.messages, f.due = nil, nil, nil
+	tasks, messages, due, trimmed := f.tasks, f.messages, f.due, f.trimmed
+	f.tasks, f.messages, f.due, f.trimmed = nil, nil, nil, 0
 	changes := projection.Changes{Write: func(tx *sql.Tx) error {
-		return cmp.Or(projection.Insert(tx, `INSERT OR REPLACE INTO tasks`, tasks), projection.Insert(tx, `INSERT INTO messages`, messages), webhook.Add(tx, due))
+		return cmp.Or(projection.Insert(tx, `INSERT OR REPLACE INTO tasks`, tasks), projection.Insert(tx, `INSERT INTO messages`, messages), webhook.Add(tx, due), trim(tx, trimmed))
 	}}
 	if len(due) > 0 {
 		changes.Stored = f.raised
 	}
 	return changes, nil
+}
+
+func trim(tx *sql.Tx, before uint64) (err error) {
+	for _, statement := range []string{`DELETE FROM tasks WHERE id IN (SELECT id FROM messages WHERE started < ?)`, `DELETE FROM messages WHERE started < ?`} {
+		if before > 0 && err == nil {
+			_, err = tx.ExecContext(context.Background(), statement, before)
+		}
+	}
+	return err
 }
