@@ -22,6 +22,11 @@ build: ## Write bin/stipend
 test: ## Run the tests; those that replay recordings need STIPEND_TEST_DATA
 	go test ./...
 
+.PHONY: fuzz
+fuzz: ## Fuzz each parser for FUZZTIME (10s); make test runs their seeds
+	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),10s) || exit 1; done
+
 race: ## Run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race -shuffle=on ./...
 

@@ -30,12 +30,28 @@ func (j *Journal) fetcher(ctx context.Context) fetcher {
 	return func(name string) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 		defer cancel()
-		data, err := j.objects.GetBytes(ctx, name)
+		data, err := j.readObject(ctx, name)
 		if err != nil {
 			return nil, fmt.Errorf("read object %s: %w", name, err)
 		}
 		return data, nil
 	}
+}
+
+// readObject is GetBytes without the copies that growing a buffer makes of a large checkpoint.
+func (j *Journal) readObject(ctx context.Context, name string) ([]byte, error) {
+	object, err := j.objects.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer object.Close()
+	info, err := object.Info()
+	if err != nil {
+		return nil, err
+	}
+	data := bytes.NewBuffer(make([]byte, 0, min(info.Size, maxRecordBytes)+bytes.MinRead))
+	_, err = data.ReadFrom(object)
+	return data.Bytes(), err
 }
 
 func (j *Journal) decode(ctx context.Context, data []byte) (*pb.Commit, error) {

@@ -7,9 +7,12 @@ import (
 	"connectrpc.com/connect/v2"
 )
 
-// greed is how many times what is still free one tenant may have. Alone it gets four fifths of
-// the whole, and n tenants that take all they can leave 1/(4n+1) of it to the next.
-const greed = 4
+const (
+	// greed is how many times what is still free one tenant may have. Alone, it gets four fifths of the whole.
+	greed = 4
+	// One part in floorParts is a tenant's whatever the others have, since they may keep theirs for long. Only an admin makes tenants.
+	floorParts = 256
+)
 
 // Shares divides something between tenants, so that one that has little is admitted while one that has much is refused.
 // Its zero value is ready, and it is safe for concurrent use.
@@ -23,7 +26,7 @@ type Shares struct {
 func (s *Shares) Take(tenant string, n, limit int, setting string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held[tenant] >= greed*(limit-s.total) {
+	if s.held[tenant] >= max(greed*(limit-s.total), limit/floorParts, 1) {
 		return connect.Errorf(connect.CodeUnavailable, "the server is overloaded, and this tenant has its share of %s: try again shortly", setting)
 	}
 	s.add(tenant, n)

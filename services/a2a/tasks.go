@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
+	"connectrpc.com/connect/v2"
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"golang.org/x/sync/errgroup"
 
@@ -51,11 +53,14 @@ func (s *Service) readAll(ctx context.Context, listed []index.Task) ([]*task, er
 	reading.SetLimit(parallelReads)
 	for i, entry := range listed {
 		reading.Go(func() (err error) {
-			tasks[i], err = s.read(ctx, entry)
+			if tasks[i], err = s.read(ctx, entry); connect.CodeOf(err) == connect.CodeNotFound { // retention has just removed its run
+				tasks[i], err = nil, nil
+			}
 			return err
 		})
 	}
-	return tasks, reading.Wait()
+	err := reading.Wait()
+	return slices.DeleteFunc(tasks, func(t *task) bool { return t == nil }), err
 }
 
 func checkHistory(length *int) error {

@@ -59,7 +59,6 @@ func (s *stage) work(ctx context.Context, n int64) error {
 
 // load works until stop is called, which lets the pieces under way end. Each of its clients starts one at most so often.
 func (s *stage) load(ctx context.Context, clients int, every time.Duration) (done *atomic.Int64, stop func() error) {
-	var next atomic.Int64
 	var group errgroup.Group
 	done, stopping := new(atomic.Int64), make(chan struct{})
 	for range clients {
@@ -70,7 +69,7 @@ func (s *stage) load(ctx context.Context, clients int, every time.Duration) (don
 					return nil
 				case <-tick:
 				}
-				if err := s.work(ctx, next.Add(1)); err != nil {
+				if err := s.work(ctx, s.pieces.Add(1)); err != nil {
 					return err
 				}
 			}

@@ -36,6 +36,8 @@ var Million = harness.Proof{
 		}
 		s.Stop()
 		p := &past{dir: filepath.Join(s.home, "data", "journal"), original: events.GetEvents(), runs: 1}
+		crashRuns := p.runsBetweenCheckpoints()
+		r.Fact("runs after the last checkpoint", crashRuns)
 		// A run's copies are in the journal and in no query store, as after a restore.
 		if err := p.write(ctx, million-crashRuns, true); err != nil {
 			return err
@@ -79,13 +81,13 @@ func (s *stage) restart(ctx context.Context, when string, p *past) error {
 	if _, err := harness.Get(ctx, s.URL+"/readyz", ""); err != nil {
 		return err
 	}
-	ready := time.Since(began)
+	ready, cpu := time.Since(began), s.cpu()
 	fresh := pastRequest(0)
 	fresh.JobKey = ""
 	if _, err := s.Runs.StartRun(ctx, fresh); err != nil {
 		return err
 	}
-	s.report.Check("ready in 5 s "+when, ready < 5*time.Second, "%.2f s, and a run had ended at %.2f s", ready.Seconds(), time.Since(began).Seconds())
+	s.report.Check("ready in 5 s "+when, ready < 5*time.Second, "%.2f s, with %.2f s of processor time; a run had ended at %.2f s", ready.Seconds(), cpu, time.Since(began).Seconds())
 
 	// A request's digest covers its job key, so only the original can be repeated. The copies' keys are taken.
 	calls := s.mock.Calls()

@@ -17,8 +17,8 @@ import (
 const (
 	// runsAtOnce share their commits, as the runs of that many clients do.
 	runsAtOnce = 64
-	// crashRuns come after the last checkpoint. They fill most of the span between two.
-	crashRuns = 50_000
+	// jobBytes is a job key's size in a checkpoint.
+	jobBytes = 77
 )
 
 // past copies a run that the binary made, through the real lanes and ledger, far faster than it could be run.
@@ -27,6 +27,12 @@ type past struct {
 	original []*pb.Event
 	runs     int
 	lastRun  string
+}
+
+// runsBetweenCheckpoints is a little less than the ledger lane writes before its next checkpoint, which is that one's size.
+func (p *past) runsBetweenCheckpoints() int {
+	ledgerEvents := slices.DeleteFunc(slices.Clone(p.original), onRunLane)
+	return million * jobBytes / (proto.Size(&pb.Commit{Events: ledgerEvents}) + jobBytes) * 95 / 100
 }
 
 // write adds runs up to a total. Without orderly, it leaves the lanes as a crash does, with no last checkpoint.

@@ -2,6 +2,7 @@
 package endurance
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/stipend-run/stipend/internal/testbed"
 	"github.com/stipend-run/stipend/proofs/internal/harness"
@@ -26,11 +28,13 @@ type stage struct {
 	mock   *testbed.Mock
 	home   string
 	http   *http.Client
+	// pieces numbers the work, so that no job key is used twice.
+	pieces *atomic.Int64
 }
 
 // newStage takes budgets.yaml's settings beside caps that nothing reaches.
 func newStage(ctx context.Context, r *harness.Report, script testbed.Script, budgets string) (s *stage, err error) {
-	s = &stage{report: r, mock: testbed.NewMock(script), http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
+	s = &stage{report: r, pieces: new(atomic.Int64), mock: testbed.NewMock(script), http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}}
 	r.Cleanup(s.mock.Close)
 	if s.home, err = r.TempDir(); err != nil {
 		return nil, err
@@ -54,6 +58,17 @@ func (s *stage) memory() (now, peak int, err error) {
 		_, _ = fmt.Sscanf(line, "VmHWM: %d", &peak)
 	}
 	return now * 1024 / megabyte, peak * 1024 / megabyte, err
+}
+
+// cpu is the processor time that the process has had, which other programs on the machine do not change.
+func (s *stage) cpu() float64 {
+	const ticksPerSecond = 100
+	var user, system float64
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.Pid))
+	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 12 {
+		_, _ = fmt.Sscan(fields[11]+" "+fields[12], &user, &system)
+	}
+	return (user + system) / ticksPerSecond
 }
 
 // chat opens a compatible call. Header is names and values in turn.

@@ -53,7 +53,7 @@ func records(t *testing.T, parts ...string) (rows []gjson.Result) {
 	return rows
 }
 
-func configure(t *testing.T, files testbed.Files) *config.Config {
+func configure(t testing.TB, files testbed.Files) *config.Config {
 	t.Helper()
 	dir := t.TempDir()
 	if err := files.Write(dir); err != nil {
