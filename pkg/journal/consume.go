@@ -54,7 +54,8 @@ func (j *Journal) pull(ctx context.Context, subject string, after uint64, workin
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(256, 16<<20), jetstream.PullExpiry(10*time.Second))
+	// With a limit on bytes too, each batch ends in a status, which the client has no room for: it then drops a commit.
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(128), jetstream.PullExpiry(10*time.Second))
 	if err != nil {
 		return err
 	}
