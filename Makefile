@@ -27,6 +27,10 @@ fuzz: ## Fuzz each parser for FUZZTIME (10s); make test runs their seeds
 	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
 		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),10s) || exit 1; done
 
+.PHONY: fixture
+fixture: ## Write the journal that later versions must open, once for each format
+	go test ./services/cmd/stipend -count=1 -run TestMakeFixture -make-fixture
+
 race: ## Run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race -shuffle=on ./...
 
