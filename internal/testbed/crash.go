@@ -120,8 +120,7 @@ func allRuns(ctx context.Context, c *client.Client) (map[string]*pb.Run, error) 
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	runs := map[string]*pb.Run{}
-	for request := (&pb.ListRunsRequest{PageSize: 1000}); ; {
-		page, err := c.Runs.ListRuns(ctx, request)
+	for page, err := range client.Pages(ctx, c.Runs.ListRuns, &pb.ListRunsRequest{PageSize: 1000}) {
 		if err != nil {
 			return nil, err
 		}
@@ -132,10 +131,8 @@ func allRuns(ctx context.Context, c *client.Client) (map[string]*pb.Run, error) 
 			}
 			runs[listed.GetId()] = got.GetRun()
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
-			return runs, nil
-		}
 	}
+	return runs, nil
 }
 
 func (r *CrashReport) violated(format string, args ...any) {

@@ -93,6 +93,24 @@ func (l *Ladder) Check(tier string) error {
 	return nil
 }
 
+// respell has each mention of a tier take the letter case of its definition, where only one tier could be meant.
+func (l *Ladder) respell() {
+	spelt := func(name string) string {
+		meant := slices.DeleteFunc(slices.Collect(maps.Keys(l.Tiers)), func(tier string) bool { return !strings.EqualFold(tier, name) })
+		if len(meant) == 1 {
+			return meant[0]
+		}
+		return name
+	}
+	l.DefaultTier = spelt(l.DefaultTier)
+	for i, name := range l.Order {
+		l.Order[i] = spelt(name)
+	}
+	for role, name := range l.RoleTiers {
+		l.RoleTiers[role] = spelt(name)
+	}
+}
+
 func (l *loader) ladder(resolve bool) {
 	f, ladder := l.file("tiers"), &l.Ladder
 	before := len(l.faults)
@@ -103,6 +121,7 @@ func (l *loader) ladder(resolve bool) {
 	if len(ladder.Tiers) == 0 && len(ladder.Order) == 0 && !f.shippedLadder() {
 		return
 	}
+	ladder.respell()
 	f.checkNames()
 	if !resolve || len(l.faults) > before {
 		return

@@ -49,7 +49,7 @@ func TestFilesAsPeopleSaveThemReadLikeCleanOnes(t *testing.T) {
 	for name, change := range map[string]func(string) string{
 		"BOM and CRLF": func(s string) string { return "\uFEFF" + strings.ReplaceAll(s, "\n", "\r\n") },
 		"blank lines":  func(s string) string { return "---\n\n" + strings.ReplaceAll(s, "\n", "  \n\n") },
-		"as typed":     strings.NewReplacer("0.50", "$0.50", "openai-chat", "OpenAI-Chat", "  acme:", "  Acme:", "10%", "0.1", "1024", "1_024").Replace,
+		"as typed":     strings.NewReplacer("0.50", "$0.50", "openai-chat", "OpenAI-Chat", "  acme:", "  Acme:", "10%", "0.1", "1024", "1_024", "[pebble", "[Pebble").Replace,
 	} {
 		if got := strings.Replace(shown(load(t, sample, change)), "Acme:", "acme:", 1); got != want {
 			t.Errorf("%s:\n%s", name, got)
@@ -68,6 +68,8 @@ func TestAFaultNamesItsFileAndKey(t *testing.T) {
 		{"default_budget: 0.50", "refuse_at: 90", "refuse_at: 90 is above 1"},
 		{"default_budget: 0.50", "max_wait: 30", "max_wait: \"30\" is not a length of time"},
 		{"default_budget: 0.50", "max_wait: 1s\nmax_wait: 2s", "already defined"},
+		{"  acme:", "\tacme:", "line 3 is indented with a tab"},
+		{"default_budget: ", "default_budget:\u00a0", "line 1 has a no-break space"},
 		{"openai-chat", "openai", "providers.yaml: providers.local.api: "},
 		{"http://127.0.0.1:9/v1", "localhost:9", "providers.local.base_url: "},
 		{"input: 5", "inptu: 5", "pricing.yaml: models.local/big.inptu: unknown key"},

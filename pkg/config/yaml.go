@@ -29,7 +29,7 @@ func ParseYAML(data []byte) (map[string]any, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return values, nil
 		} else if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w%s", err, invisibleCause(data))
 		}
 		switch root := document.Content[0]; {
 		case root.Tag == "!!null":
@@ -45,6 +45,23 @@ func ParseYAML(data []byte) (map[string]any, error) {
 		}
 		found = true
 	}
+}
+
+// invisibleCause names what a pasted file often has, and the parser's own message does not.
+func invisibleCause(data []byte) string {
+	for i, line := range strings.Split(string(data), "\n") {
+		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+		for cause, found := range map[string]bool{
+			"is indented with a tab: use spaces":               strings.Contains(indent, "\t") && strings.TrimSpace(line) != "",
+			"has a no-break space: type an ordinary one there": strings.ContainsRune(line, '\u00a0'),
+			"is a Markdown fence: remove it":                   strings.HasPrefix(line, "```"),
+		} {
+			if found {
+				return fmt.Sprintf(" (line %d %s)", i+1, cause)
+			}
+		}
+	}
+	return ""
 }
 
 func keepText(scalar *yaml.Node) {

@@ -18,13 +18,11 @@ func accountsCommand() *cobra.Command {
 	cmd := group("accounts", "Read balances and set caps", setCapsCommand(&asJSON), &cobra.Command{
 		Use: "list [PRINCIPAL]", Short: "List the accounts at or below a principal, with their caps", Args: cobra.MaximumNArgs(1),
 		RunE: calling(func(ctx context.Context, c *client.Client, args []string) error {
-			all, request := new(pb.ListAccountsResponse), &pb.ListAccountsRequest{Principal: strings.Join(args, ""), PageSize: 1000}
-			for more := true; more; more = request.GetPageToken() != "" {
-				listed, err := c.Accounts.ListAccounts(ctx, request)
-				if err != nil {
+			all := new(pb.ListAccountsResponse)
+			for page, err := range client.Pages(ctx, c.Accounts.ListAccounts, &pb.ListAccountsRequest{Principal: strings.Join(args, ""), PageSize: 1000}) {
+				if all.Accounts = append(all.Accounts, page.GetAccounts()...); err != nil {
 					return err
 				}
-				all.Accounts, request.PageToken = append(all.Accounts, listed.GetAccounts()...), listed.GetNextPageToken()
 			}
 			if asJSON {
 				return show.JSON(os.Stdout, all, true)

@@ -70,8 +70,7 @@ func printActedOn(run *pb.Run, waited, asJSON bool) error {
 func pendingApprovals(ctx context.Context, c *client.Client) (pending []*pb.Approval, err error) {
 	seen := map[string]bool{}
 	for _, state := range []pb.RunState{pb.RunState_RUN_STATE_RUNNING, pb.RunState_RUN_STATE_WAITING} {
-		for request, more := (&pb.ListRunsRequest{State: state, PageSize: 1000}), true; more; more = request.GetPageToken() != "" {
-			page, err := c.Runs.ListRuns(ctx, request)
+		for page, err := range client.Pages(ctx, c.Runs.ListRuns, &pb.ListRunsRequest{State: state, PageSize: 1000}) {
 			if err != nil {
 				return nil, err
 			}
@@ -82,7 +81,6 @@ func pendingApprovals(ctx context.Context, c *client.Client) (pending []*pb.Appr
 					}
 				}
 			}
-			request.PageToken = page.GetNextPageToken()
 		}
 	}
 	slices.SortFunc(pending, func(a, b *pb.Approval) int { return a.GetExpires().AsTime().Compare(b.GetExpires().AsTime()) })

@@ -18,13 +18,11 @@ func unconfirmedCommand() *cobra.Command {
 	cmd := group("unconfirmed", "List and correct the charges whose real cost is unknown", correctCommand(&asJSON), &cobra.Command{
 		Use: "list [PRINCIPAL]", Short: "List unconfirmed charges, oldest first", Args: cobra.MaximumNArgs(1),
 		RunE: calling(func(ctx context.Context, c *client.Client, args []string) error {
-			all, request := new(pb.ListUnconfirmedResponse), &pb.ListUnconfirmedRequest{Principal: strings.Join(args, ""), PageSize: 1000}
-			for more := true; more; more = request.GetPageToken() != "" {
-				listed, err := c.Accounts.ListUnconfirmed(ctx, request)
-				if err != nil {
+			all := new(pb.ListUnconfirmedResponse)
+			for page, err := range client.Pages(ctx, c.Accounts.ListUnconfirmed, &pb.ListUnconfirmedRequest{Principal: strings.Join(args, ""), PageSize: 1000}) {
+				if all.Charges, all.Currency = append(all.Charges, page.GetCharges()...), page.GetCurrency(); err != nil {
 					return err
 				}
-				all.Charges, all.Currency, request.PageToken = append(all.Charges, listed.GetCharges()...), listed.GetCurrency(), listed.GetNextPageToken()
 			}
 			if asJSON {
 				return show.JSON(os.Stdout, all, true)

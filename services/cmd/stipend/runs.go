@@ -65,13 +65,14 @@ func listRunsCommand(use, short string, asJSON *bool) *cobra.Command {
 			return usageError("--state is running, waiting, completed, exhausted, failed or canceled")
 		}
 		all := new(pb.ListRunsResponse)
-		for more := true; more && len(all.GetRuns()) < limit; more = request.GetPageToken() != "" {
-			request.PageSize = int32(min(limit-len(all.GetRuns()), 1000))
-			page, err := c.Runs.ListRuns(ctx, request)
-			if err != nil {
+		request.PageSize = int32(min(limit, 1000))
+		for page, err := range client.Pages(ctx, c.Runs.ListRuns, request) {
+			if all.Runs = append(all.Runs, page.GetRuns()...); err != nil {
 				return err
+			} else if len(all.GetRuns()) >= limit {
+				all.Runs = all.GetRuns()[:limit]
+				break
 			}
-			all.Runs, request.PageToken = append(all.Runs, page.GetRuns()...), page.GetNextPageToken()
 		}
 		if *asJSON {
 			return show.JSON(os.Stdout, all, true)
@@ -119,8 +120,7 @@ func printEvents(ctx context.Context, c *client.Client, id string) error {
 }
 
 func eachEvent(ctx context.Context, c *client.Client, id string, visit func(*pb.Event) error) error {
-	for request := (&pb.ListEventsRequest{RunId: id}); ; {
-		page, err := c.Runs.ListEvents(ctx, request)
+	for page, err := range client.Pages(ctx, c.Runs.ListEvents, &pb.ListEventsRequest{RunId: id}) {
 		if err != nil {
 			return err
 		}
@@ -129,10 +129,8 @@ func eachEvent(ctx context.Context, c *client.Client, id string, visit func(*pb.
 				return err
 			}
 		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
-			return nil
-		}
 	}
+	return nil
 }
 
 // completeRun offers the latest runs of a server that is already running.
