@@ -61,6 +61,7 @@ var proofs = []harness.Proof{
 	watch.LargeRun,
 	endurance.Backup,
 	endurance.Streams,
+	endurance.Sizing,
 	endurance.Million,
 	endurance.Soak,
 	chaos.Kills,

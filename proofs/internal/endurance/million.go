@@ -61,7 +61,7 @@ var Million = harness.Proof{
 		spent, err := s.spent(ctx)
 		want := s.mock.Owed() + money.Of(original.GetRun().GetLedger().GetSpent())*(million-1)
 		r.Check("the balance has every run", spent == want, "%v of %v", spent, want)
-		r.Fact("MB on disk", map[string]int64{"journal": size(p.dir), "projections": size(filepath.Join(s.home, "data", "projections"))})
+		r.Fact("MB on disk", map[string]int64{"journal": size(p.dir) / megabyte, "projections": size(filepath.Join(s.home, "data", "projections")) / megabyte})
 		return err
 	},
 }
@@ -120,5 +120,5 @@ func size(dir string) (total int64) {
 		}
 		return nil
 	})
-	return total / megabyte
+	return total
 }
