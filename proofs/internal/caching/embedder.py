@@ -1,4 +1,4 @@
-"""Serve all-MiniLM-L6-v2 as OpenAI's embeddings API on loopback. `fetch FOLDER` downloads it, and `serve FOLDER` prints the port."""
+"""Serve all-MiniLM-L6-v2 as an embeddings API on loopback. `fetch FOLDER` downloads it, and `serve FOLDER` prints the port."""
 
 import json
 import sys

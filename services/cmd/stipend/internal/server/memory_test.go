@@ -217,3 +217,16 @@ func TestATenantsMemoryHasALimit(t *testing.T) {
 	equal(t, "files with what was refused", e.stored("liquorice"), false)
 	equal(t, "with room again", e.index("b.txt", page, "").GetVersion(), 1)
 }
+
+func TestMemoryOutlastsTheReplicaThatWrites(t *testing.T) {
+	s := newSwarm(t, testbed.Echo, embedding)
+	door, replicas := s.member("controller", "executor"), []*env{s.member("memory"), s.member("memory")}
+	for i, at := range replicas { // one of them has to send the write on
+		at.index(fmt.Sprint(i, ".md"), sections(fmt.Sprint("lichen", i)), "")
+		contains(t, replicas[1-i].recall(fmt.Sprint("lichen", i)), fmt.Sprint("All about lichen", i))
+	}
+	replicas[0].server.Stop()
+	run := door.run(&pb.StartRunRequest{Graph: graphOf(memoryNode("keep", "remember", "ferns", nil), memoryNode("ask", "recall", "ferns lichen0", nil, "keep"))})
+	contains(t, run.GetAnswer(), "ferns", "All about lichen0")
+	door.spentInAll()
+}
