@@ -21,8 +21,8 @@ const fromArchive = `rm -rf archive && mkdir archive
 // fromGit installs the last commit. Git is told to find the module's URL in this clone, and the
 // module cache is a scratch one, filled from the real one, which so never holds an unpublished version.
 const fromGit = `rm -rf gobin modules
-	export GIT_CONFIG_COUNT=1 GIT_CONFIG_VALUE_0=https://github.com/stipend-run/stipend
-	export GIT_CONFIG_KEY_0="url.file://$(git -C "$REPO" rev-parse --path-format=absolute --git-common-dir).insteadOf"
+	clone=$(git -C "$REPO" rev-parse --path-format=absolute --git-common-dir)
+	export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$clone.insteadOf" GIT_CONFIG_VALUE_0=https://github.com/stipend-run/stipend
 	export GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)" GOPRIVATE=github.com/stipend-run GOSUMDB=off
 	GOMODCACHE=$PWD/modules GOBIN=$PWD/gobin go install -modcacherw -trimpath \
 		"github.com/stipend-run/stipend/services/cmd/stipend@$(git -C "$REPO" rev-parse HEAD)"
