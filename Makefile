@@ -63,7 +63,7 @@ proofs: build ## Run the proofs, or one with P=p2
 proofs-live: build $(PYTHON) ## Run against a small real model on loopback; needs micromamba and python3
 	$(PROVE) live
 
-bench: build ## Run the benchmarks, or one with P=bench-steps
+bench: build $(TOOLS)/nats-server ## Run the benchmarks, or one with P=bench-steps; the peers need Linux, npm and micromamba
 	$(PROVE) $(or $(P),bench)
 
 .PHONY: soak

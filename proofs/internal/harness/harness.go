@@ -33,7 +33,9 @@ type Proof struct {
 	// Install fetches the outside programs that the proof needs. With it, Run has only a loopback
 	// network and an empty environment: a scratch HOME, and a PATH that finds those programs.
 	Install []Install
-	Run     func(context.Context, *Report) error
+	// Shares, if set, names another proof with the same Install, whose folder this one uses.
+	Shares string
+	Run    func(context.Context, *Report) error
 }
 
 // Check is one thing that must hold.
@@ -52,6 +54,7 @@ type Report struct {
 	Checks    []Check        `json:"checks"`
 	Facts     map[string]any `json:"facts"`
 
+	shares   string
 	cleanups []func()
 }
 

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -51,7 +52,7 @@ func Once(commands ...[]string) Install {
 
 // Installed is a path in the proof's folder of outside programs.
 func (r *Report) Installed(parts ...string) string {
-	return filepath.Join(r.Arguments.Peers, r.Proof, filepath.Join(parts...))
+	return filepath.Join(r.Arguments.Peers, cmp.Or(r.shares, r.Proof), filepath.Join(parts...))
 }
 
 // isolatedEnv is all that an isolated proof, and so any program that it starts, has of an environment.

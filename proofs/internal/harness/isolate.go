@@ -14,7 +14,7 @@ const isolatedMark = "PROVE_ISOLATED"
 
 // run runs a proof here, or installs its outside programs and runs it again where they can reach nothing.
 func (r *Report) run(ctx context.Context, proof Proof) error {
-	switch {
+	switch r.shares = proof.Shares; {
 	case proof.Install == nil:
 		return proof.Run(ctx, r)
 	case os.Getenv(isolatedMark) != "":

@@ -2,10 +2,8 @@ package speed
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -24,8 +22,8 @@ import (
 // proxyEnv makes this program a bare reverse proxy to a URL, in a process of its own as Stipend is.
 const proxyEnv = "PROVE_PROXY_TO"
 
-// Gateway is the Chat endpoint, with every call on one shared budget, beside a bare reverse proxy.
-var Gateway = harness.Proof{Name: "bench-gateway", Group: "bench", About: "the compatible endpoints beside a bare reverse proxy", Run: benchGateway}
+// Gateway is the Chat endpoint, with every call on one shared budget, beside a bare reverse proxy and two gateways.
+var Gateway = harness.Proof{Name: "bench-gateway", Group: "bench", About: "the compatible endpoints beside a bare proxy, LiteLLM and Portkey", Install: gatewayInstalls, Run: benchGateway}
 
 // Holds is pairs of Hold and Settle on one account.
 var Holds = harness.Proof{Name: "bench-holds", Group: "bench", About: "Hold and Settle on one contended account", Run: benchHolds}
@@ -81,36 +79,6 @@ func startProxy(ctx context.Context, r *harness.Report, upstream string) (string
 	return strings.TrimSpace(address), err
 }
 
-// chatBody is a request whose prompt is prose of some size.
-func chatBody(size int, stream bool) []byte {
-	const line = `The quick brown fox, \"Reynard\", jumps over the lazy dog {again}.\n`
-	return fmt.Appendf(nil, `{"model":"small","stream":%v,"max_tokens":256,"messages":[{"role":"user","content":"%s"}]}`, stream, strings.Repeat(line, size/len(line)))
-}
-
-// chat is one call, read to its end.
-func chat(base string, header http.Header, body []byte) Work {
-	transport := pooled()
-	header.Set("Content-Type", "application/json")
-	return func(ctx context.Context) error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, base+"/v1/chat/completions", bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		request.Header = header
-		response, err := transport.RoundTrip(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if response.StatusCode != http.StatusOK {
-			text, _ := io.ReadAll(response.Body)
-			return fmt.Errorf("%s: HTTP %d: %.300s", base, response.StatusCode, text)
-		}
-		_, err = io.Copy(io.Discard, response.Body)
-		return err
-	}
-}
-
 func (s *stage) sharedBudget() http.Header {
 	return http.Header{"Authorization": {"Bearer " + s.key}, "Stipend-Job-Key": {"bench"}, "Stipend-Budget": {"1000000"}}
 }
@@ -123,34 +91,56 @@ func (s *stage) spent(ctx context.Context) (money.Amount, error) {
 	return money.Of(got.GetAccount().GetWindows()[3].GetSpent()), nil
 }
 
+// gateways starts the proxy and the peers. Stipend comes second, on one shared budget, and third, with a run for each call.
+func (s *stage) gateways(ctx context.Context, r *harness.Report) ([]gateway, error) {
+	proxy, err := startProxy(ctx, r, s.provider.URL)
+	all := []gateway{
+		{"a bare proxy", proxy, s.sharedBudget(), 0.7},
+		{"Stipend", s.URL, s.sharedBudget(), 0},
+		{"Stipend, a run for each call", s.URL, http.Header{"Authorization": {"Bearer " + s.key}}, 0},
+	}
+	for _, start := range []func(context.Context, *harness.Report, string) (gateway, error){startLiteLLM, startPortkey} {
+		if err == nil {
+			all = append(all, gateway{})
+			all[len(all)-1], err = start(ctx, r, s.provider.URL)
+		}
+	}
+	return all, err
+}
+
 func benchGateway(ctx context.Context, r *harness.Report) error {
 	s, err := newStage(ctx, r)
 	if err != nil {
 		return err
 	}
-	proxy, err := startProxy(ctx, r, s.providerURL)
+	all, err := s.gateways(ctx, r)
 	if err != nil {
 		return err
 	}
 	calls := 0
-	for _, kilobytes := range []int{1, 200} {
-		for _, stream := range []bool{false, true} {
-			for _, concurrency := range []int{1, 64} {
-				body := chatBody(kilobytes<<10, stream)
-				ownRun := http.Header{"Authorization": {"Bearer " + s.key}}
-				results, err := Compare(ctx, concurrency, s.caughtUp, chat(proxy, s.sharedBudget(), body), chat(s.URL, s.sharedBudget(), body), chat(s.URL, ownRun, body))
-				if err != nil {
-					return err
-				}
-				name := fmt.Sprintf("%d KB, %s, concurrency %d", kilobytes, map[bool]string{false: "plain", true: "streamed"}[stream], concurrency)
-				bare, job, single := results[0], results[1], results[2]
-				calls += job.Done + single.Done
-				r.Fact(name, map[string]Result{"proxy": bare, "one job": job, "a run for each call": single})
-				if ratio, added := job.PerSecond/bare.PerSecond, job.MedianMs-bare.MedianMs; concurrency > 1 {
-					target(r, name+": share of the proxy's rate", ratio, "0.7 or more", ratio >= 0.7)
-				} else if kilobytes == 1 {
-					target(r, name+": ms added", added, "under 1", added < 1)
-				}
+	for _, row := range []struct {
+		kilobytes, concurrency int
+		stream                 bool
+	}{{1, 1, false}, {1, 64, false}, {1, 1, true}, {1, 64, true}, {200, 1, true}, {200, 64, true}} {
+		var works []Work
+		for _, g := range all {
+			works = append(works, g.chat(row.kilobytes<<10, row.stream))
+		}
+		results, err := Compare(ctx, row.concurrency, s.caughtUp, works...)
+		if err != nil {
+			return err
+		}
+		name := fmt.Sprintf("%d KB, %s, concurrency %d: ", row.kilobytes, map[bool]string{false: "plain", true: "streamed"}[row.stream], row.concurrency)
+		bare, job := results[0], results[1]
+		calls += job.Done + results[2].Done
+		for i, g := range all {
+			if r.Fact(name+g.name, results[i]); row.concurrency > 1 && g.target > 0 {
+				atLeast(r, name+"times the rate of "+g.name, job.PerSecond.Over(results[i].PerSecond), g.target)
+			}
+		}
+		if row.concurrency == 1 {
+			if under(r, name+"ms more than the proxy", job.MedianMs.Minus(bare.MedianMs), 1); row.stream {
+				under(r, name+"ms more to the first token", job.FirstMs.Minus(bare.FirstMs), 1)
 			}
 		}
 	}
@@ -176,7 +166,7 @@ func benchHolds(ctx context.Context, r *harness.Report) error {
 		return err
 	}
 	r.Fact("concurrency 64", results[0])
-	target(r, "pairs/s", results[0].PerSecond, "5000 or more", results[0].PerSecond >= 5000)
+	atLeast(r, "pairs/s", results[0].PerSecond, 5000)
 	spent, err := s.spent(ctx)
 	r.Check("every pair is in the ledger", spent == money.Amount(results[0].Done)*money.Of("0.01"), "%v for %d pairs", spent, results[0].Done)
 	return err

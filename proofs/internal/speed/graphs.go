@@ -35,7 +35,7 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 		make func(string, int, int32) *pb.Graph
 	}{{"chain", testbed.Chain}, {"fan-out", diamond}} {
 		const small, large, turns = 1000, 10_000, 3
-		seconds, calls := map[int][]float64{}, s.provider.calls.Load()
+		seconds, calls := map[int][]float64{}, s.provider.Calls.Load()
 		// The sizes take turns, after one run to warm up.
 		for _, nodes := range append([]int{small}, slices.Repeat([]int{large, small}, turns)...) {
 			took, err := s.timeGraph(ctx, shape.make("n", nodes, 0))
@@ -46,8 +46,8 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 		}
 		short, long := slices.Sorted(slices.Values(seconds[small][1:]))[turns/2], slices.Sorted(slices.Values(seconds[large]))[turns/2]
 		r.Fact(shape.name+", median seconds", map[int]string{small: fmt.Sprintf("%.3f", short), large: fmt.Sprintf("%.3f", long)})
-		target(r, shape.name+", times as long at ten times the size", long/short, "at most 12", long/short <= 12)
-		made := s.provider.calls.Load() - calls
+		under(r, shape.name+", times as long at ten times the size", Series{long / short}, 12)
+		made := s.provider.Calls.Load() - calls
 		r.Check("every node of a "+shape.name+" was one provider call", made == small+turns*(small+large), "%d calls", made)
 	}
 	return nil
