@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	flushEvery = time.Second
+	flushEvery  = time.Second
+	longestRest = 30 * time.Second
 	// flushEvents bounds memory while a projection is being rebuilt.
 	flushEvents = 200_000
 	// retryEvery is how often a JetStream that has gone away is asked again.
@@ -56,6 +57,8 @@ type Changes struct {
 	Write func(*sql.Tx) error
 	// Stored, if set, runs under the lock once that has committed.
 	Stored func()
+	// Rest puts off the next write that no read asks for, by up to half a minute.
+	Rest time.Duration
 }
 
 // Projection is one store and its consumer.
@@ -76,6 +79,7 @@ type Projection struct {
 
 	flushing sync.Mutex // guards broken and unstored, and changes of saved
 	saved    atomic.Uint64
+	rest     atomic.Int64 // what is left of the last changes' Rest
 	broken   error
 	unstored *drained
 }
@@ -129,6 +133,9 @@ func (p *Projection) Run(ctx context.Context) error {
 			case <-running.Done():
 				return nil
 			case <-tick:
+				if p.rest.Add(-int64(flushEvery)) > 0 {
+					continue
+				}
 				if err := p.flush(running); err != nil && !errors.Is(err, errNoRoom) {
 					return err
 				}
@@ -246,6 +253,7 @@ func (p *Projection) flush(ctx context.Context) error {
 	}
 	changes, err := p.folder.Drain()
 	p.unsaved = 0
+	p.rest.Store(int64(min(changes.Rest, longestRest)))
 	p.Unlock()
 	if err == nil && changes.Send != nil {
 		err = changes.Send(ctx)

@@ -29,6 +29,10 @@ type runService struct{ *Executor }
 
 // find returns a run as it stands, if the caller has the right and may see it. Another's run does not exist.
 func (s runService) find(ctx context.Context, right pb.Right, id string) (view.Snapshot, error) {
+	return visible(ctx, right, id, s.view.Get)
+}
+
+func visible(ctx context.Context, right pb.Right, id string, get func(context.Context, string) (view.Snapshot, error)) (view.Snapshot, error) {
 	caller, err := auth.Require(ctx, right)
 	if err != nil {
 		return view.Snapshot{}, err
@@ -36,7 +40,7 @@ func (s runService) find(ctx context.Context, right pb.Right, id string) (view.S
 	if id == "" {
 		return view.Snapshot{}, rpc.Invalid("give a runId")
 	}
-	found, err := s.view.Get(ctx, id)
+	found, err := get(ctx, id)
 	if err == nil && (found.Run == nil || !caller.Scope.Covers(principal.Path(found.Run.GetPrincipal()))) {
 		return view.Snapshot{}, connect.Errorf(connect.CodeNotFound, "no run has the id %.60q", id)
 	}
@@ -79,7 +83,7 @@ func (s runService) ListRuns(ctx context.Context, req *pb.ListRunsRequest) (*pb.
 var errPageToken = rpc.Invalid("pageToken is not one that this method returned")
 
 func (s runService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
-	found, err := s.find(ctx, pb.Right_RIGHT_READ, req.GetRunId())
+	found, err := visible(ctx, pb.Right_RIGHT_READ, req.GetRunId(), s.view.Outline)
 	if err != nil {
 		return nil, err
 	}
@@ -105,22 +109,20 @@ type cursor struct{ commit, event int }
 
 // events reads a run's next events from the journal itself, each with its commit.
 func (s runService) events(ctx context.Context, run view.Snapshot, at *cursor, limit int) (events []*pb.Event, commits []uint64, err error) {
-	for at.commit < len(run.Commits) && len(events) < limit {
-		all, err := s.Journal.Read(ctx, run.Commits[at.commit])
-		if err != nil {
-			return nil, nil, err
-		}
-		own := slices.DeleteFunc(all, func(e *pb.Event) bool { return e.GetRunId() != run.Run.GetId() })
-		own = own[min(at.event, len(own)):]
-		room := limit - len(events)
-		commits = append(commits, slices.Repeat(run.Commits[at.commit:at.commit+1], min(room, len(own)))...)
-		if room < len(own) {
-			at.event += room
-			return append(events, own[:room]...), commits, nil
-		}
-		events, *at = append(events, own...), cursor{commit: at.commit + 1}
+	for err == nil && at.commit < len(run.Commits) && len(events) < limit {
+		next := run.Commits[at.commit:]
+		err = s.Journal.ReadEach(ctx, next[:min(len(next), limit-len(events))], func(all []*pb.Event) bool {
+			own := slices.DeleteFunc(all, func(e *pb.Event) bool { return e.GetRunId() != run.Run.GetId() })
+			own = own[min(at.event, len(own)):]
+			taken := min(limit-len(events), len(own))
+			events, commits = append(events, own[:taken]...), append(commits, slices.Repeat(run.Commits[at.commit:at.commit+1], taken)...)
+			if at.event += taken; taken == len(own) {
+				*at = cursor{commit: at.commit + 1}
+			}
+			return len(events) < limit
+		})
 	}
-	return events, commits, nil
+	return events, commits, err
 }
 
 func (s runService) WatchRun(ctx context.Context, req *pb.WatchRunRequest, stream stipendv1connect.RunServiceWatchRunServerStream) error {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,15 +18,19 @@ import (
 	"github.com/stipend-run/stipend/pkg/projection"
 )
 
-// A large run has its summary beside it, so that a listing need not read the rest.
+// A large run has its outline beside it, so that a listing or a page of events need not read the rest.
 const (
 	schema = `
 CREATE TABLE runs (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, tenant TEXT NOT NULL, principal TEXT NOT NULL,
-	state INTEGER NOT NULL, summary BLOB, record BLOB NOT NULL);
+	state INTEGER NOT NULL, outline BLOB, record BLOB NOT NULL);
 CREATE INDEX runs_by_tenant ON runs (tenant);
 CREATE INDEX runs_not_completed ON runs (state) WHERE state != 3;`
 
 	largeRecordBytes = 8 << 10
+	// A live run is written whole each time, so large ones are written less often: at about this many bytes a second.
+	rewriteRate = 256 << 10
+	// outlineColumns are what outlineOf takes.
+	outlineColumns = `outline, iif(outline IS NULL, record, NULL)`
 )
 
 // positionOf gives the place in listings of the run that a commit's nth event opens.
@@ -40,20 +46,25 @@ func (f *folder) trim(first int64) {
 func (f *folder) Drain() (projection.Changes, error) {
 	drained, rows, first := f.dirty, make([][]any, len(f.dirty)), f.first
 	f.dirty = nil
+	rewritten := 0
 	for i, r := range drained {
 		r.dirty = false
 		stored, err := proto.Marshal(r.RunRecord)
-		var summary []byte
+		var outline []byte
 		if err == nil && len(stored) > largeRecordBytes {
-			summary, err = proto.Marshal(r.summary())
+			outline, err = proto.Marshal(&pb.RunRecord{Run: r.summary(), Commits: r.GetCommits()})
+			if !Ended(r.RunRecord) {
+				rewritten += len(stored)
+			}
 		}
 		if err != nil {
 			return projection.Changes{}, err
 		}
 		run := r.GetRun()
-		rows[i] = []any{r.GetPosition(), run.GetId(), principal.Path(run.GetPrincipal()).Tenant(), run.GetPrincipal(), int64(run.GetState()), summary, stored}
+		rows[i] = []any{r.GetPosition(), run.GetId(), principal.Path(run.GetPrincipal()).Tenant(), run.GetPrincipal(), int64(run.GetState()), outline, stored}
 	}
 	return projection.Changes{
+		Rest: time.Duration(rewritten) * time.Second / rewriteRate,
 		Write: func(tx *sql.Tx) error {
 			err := projection.Insert(tx, `INSERT OR REPLACE INTO runs`, rows)
 			if err == nil && first > 0 {
@@ -118,7 +129,7 @@ func (v *View) List(ctx context.Context, q Query) (runs []*pb.Run, next int64, e
 		}
 	}
 	//nolint:gosec // the clauses are constants, and the values are bound
-	rows, err := v.DB.QueryContext(ctx, `SELECT position, summary, iif(summary IS NULL, record, NULL) FROM runs WHERE `+where+
+	rows, err := v.DB.QueryContext(ctx, `SELECT position, `+outlineColumns+` FROM runs WHERE `+where+
 		` ORDER BY position DESC LIMIT ?`, append(args, q.Limit+1)...)
 	if err != nil {
 		return nil, 0, err
@@ -128,27 +139,48 @@ func (v *View) List(ctx context.Context, q Query) (runs []*pb.Run, next int64, e
 		if len(runs) == q.Limit {
 			return runs, next, nil
 		}
-		var summary, stored []byte
-		if err := rows.Scan(&next, &summary, &stored); err != nil {
+		var outline, stored []byte
+		if err := rows.Scan(&next, &outline, &stored); err != nil {
 			return nil, 0, err
 		}
-		run, err := summaryOf(summary, stored)
+		found, err := outlineOf(outline, stored)
 		if err != nil {
 			return nil, 0, err
 		}
-		runs = append(runs, run)
+		runs = append(runs, found.Run)
 	}
 	return runs, 0, rows.Err()
 }
 
-func summaryOf(summary, stored []byte) (*pb.Run, error) {
+// Outline is [View.Get] with only the run's summary, and so takes little longer for a large run.
+func (v *View) Outline(ctx context.Context, id string) (Snapshot, error) {
+	if err := v.Sync(ctx); err != nil {
+		return Snapshot{}, err
+	}
+	v.Lock()
+	defer v.Unlock()
+	if r := v.folder.records[id]; r != nil {
+		return Snapshot{r.summary(), slices.Clip(r.GetCommits())}, nil
+	}
+	var outline, stored []byte
+	switch err := v.DB.QueryRowContext(ctx, `SELECT `+outlineColumns+` FROM runs WHERE id = ? AND position >= ?`, id, v.folder.first).Scan(&outline, &stored); {
+	case errors.Is(err, sql.ErrNoRows):
+		return Snapshot{}, nil
+	case err != nil:
+		return Snapshot{}, err
+	}
+	return outlineOf(outline, stored)
+}
+
+func outlineOf(outline, stored []byte) (Snapshot, error) {
 	if stored == nil {
-		run := new(pb.Run)
-		return run, proto.Unmarshal(summary, run)
+		r := new(pb.RunRecord)
+		err := proto.Unmarshal(outline, r)
+		return Snapshot{r.GetRun(), r.GetCommits()}, err
 	}
 	r, err := decode(stored)
 	if err != nil {
-		return nil, err
+		return Snapshot{}, err
 	}
-	return r.summary(), nil
+	return Snapshot{r.summary(), r.GetCommits()}, nil
 }
