@@ -24,6 +24,12 @@ type Machine interface {
 	Restore([]byte) error
 }
 
+// Dependent is a machine whose events may build on what another lane has yet to commit.
+type Dependent interface {
+	// BeforeCommit returns once all that the events so far build on is on disk. It runs outside the lane's lock. An error stops the lane.
+	BeforeCommit(context.Context) error
+}
+
 // head is where a lane's chain ends.
 type head struct {
 	sequence, epoch uint64
@@ -81,6 +87,11 @@ func (l *Lane) replay(ctx context.Context, start *pb.Checkpoint, end uint64) err
 
 // commit appends one message to the chain. Body is its events, encoded as the fields of a Commit.
 func (l *Lane) commit(ctx context.Context, commit *pb.Commit, body []byte) error {
+	if machine, ok := l.machine.(Dependent); ok {
+		if err := machine.BeforeCommit(ctx); err != nil {
+			return err
+		}
+	}
 	commit.Format, commit.Epoch, commit.Previous = Format, l.head.epoch, l.head.hash
 	if len(body) > maxInlineBytes {
 		commit.Object = objectName(body)

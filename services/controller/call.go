@@ -30,6 +30,8 @@ type call struct {
 	opening *pb.Opening
 	// followed keeps a single call's run open, because another call is to follow.
 	followed bool
+	// early lets the call return before its settlement is on disk.
+	early bool
 	// spent is what all its attempts have been charged.
 	spent money.Amount
 	// cache is set if the call uses the cache. single then describes its run, if that is of this call alone.

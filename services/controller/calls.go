@@ -42,8 +42,10 @@ func (s internalService) Call(ctx context.Context, req *pb.CallRequest) (*pb.Cal
 		call.held, call.listener.Text = draft.Begin, draft.Add
 	}
 
+	// In a cluster the lane could lose the settlement and go on under another owner. Alone, it lasts as long as its caller.
+	call.early = req.GetEarly() && s.peers == nil
 	done, failure, err := s.persist(ctx, call)
-	response := &pb.CallResponse{Halted: done.Halted}
+	response := &pb.CallResponse{Halted: done.Halted, Unsaved: call.early}
 	switch {
 	case err != nil:
 		return nil, coded(err)

@@ -15,7 +15,7 @@ import (
 
 var errTimedOut = errors.New("no complete reply within the provider's timeout")
 
-// carried is how one attempt ended. All of it is on disk.
+// carried is how one attempt ended. All of it is on disk, unless the call is an early one.
 type carried struct {
 	// Outcome is the decision. Without a hold, nothing was sent, and the other fields are unset.
 	ledger.Outcome
@@ -70,7 +70,7 @@ func (c *Controller) carry(ctx context.Context, call *call) (carried, error) {
 	case !x.Billable:
 		closing.Released = new(journalled(x, call.attempt.External))
 	case settled:
-		closing.Cost, done.cost = new(int64(cost)), cost
+		closing.Cost, closing.Early, done.cost = new(int64(cost)), call.early, cost
 	default:
 		done.cost = money.Of(outcome.Hold.GetAmount())
 	}

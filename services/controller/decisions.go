@@ -50,7 +50,7 @@ func (b *book) admitFor(ctx context.Context, a *ledger.Attempt, opening *pb.Open
 // resolve closes a hold as its carrier says, unless it has been settled or released before.
 func (b *book) resolve(ctx context.Context, req *pb.CloseHoldRequest) (*pb.CloseHoldResponse, error) {
 	response, charged := new(pb.CloseHoldResponse), req.GetCharged()
-	err := b.lane.Commit(ctx, func(tx *journal.Tx) error {
+	ticket, err := b.lane.Update(func(tx *journal.Tx) error {
 		run, result := b.run(req.GetRunId()), charged.GetResult()
 		id := cmp.Or(req.GetHoldId(), b.state.Requested(cmp.Or(req.GetPayer(), run.GetOpened().GetPrincipal()), req.GetRequestId()))
 		node := run.GetNodes()[req.GetNodeId()]
@@ -72,6 +72,9 @@ func (b *book) resolve(ctx context.Context, req *pb.CloseHoldRequest) (*pb.Close
 		}
 		return nil
 	})
+	if err == nil && !req.GetEarly() {
+		err = ticket.Wait(ctx)
+	}
 	if charge := charged.GetCharge(); charge.GetOverrun() {
 		b.log.Warn("overrun: the run is halted, and a model that did this is suspended for its tenant",
 			"charge", charge.GetId(), "for", cmp.Or(charge.GetModel(), charge.GetTool()), "cost", charge.GetCost(), "held", charge.GetHeld())

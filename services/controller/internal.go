@@ -115,6 +115,14 @@ func (s internalService) CloseRun(ctx context.Context, req *pb.CloseRunRequest) 
 	return &pb.CloseRunResponse{}, b.close(ctx, req.GetRun().GetId(), why, req.GetWait())
 }
 
+func (s internalService) Sync(ctx context.Context, req *pb.SyncRequest) (*pb.SyncResponse, error) {
+	b, err := s.book(ctx, req.GetTenant())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SyncResponse{}, b.sync(ctx)
+}
+
 func (s internalService) ListOpenRuns(ctx context.Context, req *pb.ListOpenRunsRequest) (*pb.ListOpenRunsResponse, error) {
 	b, err := s.bookAt(ctx, int(req.GetLane()))
 	if err != nil {

@@ -124,7 +124,7 @@ func (b *book) admit(ctx context.Context, attempt *ledger.Attempt, first func(*j
 	if err != nil {
 		return ledger.Outcome{}, err
 	}
-	if w.err != nil || w.outcome.Recount {
+	if w.err != nil || w.outcome.Recount && attempt.External { // a run's recount may send the provider a result that came back early
 		return w.outcome, w.err
 	}
 	// A repeat of a named request may already have been told of its hold.

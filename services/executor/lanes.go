@@ -30,6 +30,8 @@ type lane struct {
 	drivers sync.WaitGroup
 	// opening has the ids of runs whose account may be open before the lane knows them.
 	opening sync.Map
+	// unsaved has the tenants whose ledger the next commit waits for: see early.go.
+	unsaved sync.Map
 
 	// busy counts the starts and the tool calls that a handover waits for. None begins once the lane is leaving.
 	gate    sync.Mutex

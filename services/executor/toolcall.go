@@ -36,6 +36,8 @@ type use struct {
 	needsApproval bool
 	// agent is the node's named agent, if it has one.
 	agent string
+	// rides lets the end of a free call ride a later commit: recovery would repeat the call, and whatever reads its output commits on this lane first.
+	rides bool
 	// halted is set if the call cost more than its hold.
 	halted string
 }
@@ -203,13 +205,17 @@ func (u *use) fail(state pb.ToolState, why string) error {
 
 func (u *use) end(ended *pb.ToolEnded) error {
 	ended.NodeId, ended.CallId = u.called.GetNodeId(), u.called.GetCallId()
-	if err := u.lane.Commit(u.lane.life, func(tx *journal.Tx) error {
+	ticket, err := u.lane.Update(func(tx *journal.Tx) error {
 		if u.attempt == nil && !u.live(ended.GetNodeId()) {
 			return context.Canceled
 		}
 		tx.Emit(event(u.ref, &pb.Event{Kind: &pb.Event_ToolEnded{ToolEnded: ended}}))
 		return nil
-	}); err != nil {
+	})
+	if err == nil && (!u.rides || u.attempt.GetHoldId() != "" || ended.GetState() != pb.ToolState_TOOL_STATE_SUCCEEDED) {
+		err = ticket.Wait(u.lane.life)
+	}
+	if err != nil {
 		return err
 	}
 	u.result = ended

@@ -51,6 +51,7 @@ func (t *task) callOnly(ctx context.Context, tool *tools.Tool, arguments string)
 		return failure(err)
 	}
 	u.admission.Hops, u.admission.Kind, u.needsApproval = t.hops(), t.spec.GetKind(), u.needsApproval || t.spec.GetNeedsApproval()
+	u.rides = t.amongTools && *tool.SafeToRepeat
 	if err := u.make(ctx); err != nil {
 		return failure(err)
 	}

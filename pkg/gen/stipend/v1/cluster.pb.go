@@ -607,8 +607,10 @@ type CloseHoldRequest struct {
 	// The call is over, so a run of one call closes too.
 	Last bool `protobuf:"varint,9,opt,name=last,proto3" json:"last,omitempty"`
 	// The call, if it is a run's own.
-	NodeId        string `protobuf:"bytes,10,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
-	Turn          int32  `protobuf:"varint,11,opt,name=turn,proto3" json:"turn,omitempty"`
+	NodeId string `protobuf:"bytes,10,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	Turn   int32  `protobuf:"varint,11,opt,name=turn,proto3" json:"turn,omitempty"`
+	// Answer at once, and let the events ride the lane's next commit.
+	Early         bool `protobuf:"varint,12,opt,name=early,proto3" json:"early,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -718,6 +720,13 @@ func (x *CloseHoldRequest) GetTurn() int32 {
 		return x.Turn
 	}
 	return 0
+}
+
+func (x *CloseHoldRequest) GetEarly() bool {
+	if x != nil {
+		return x.Early
+	}
+	return false
 }
 
 type CloseHoldResponse struct {
@@ -1379,7 +1388,7 @@ const file_stipend_v1_cluster_proto_rawDesc = "" +
 	"\vretry_after\x18\t \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"retryAfter\x12\x18\n" +
 	"\amessage\x18\n" +
-	" \x01(\tR\amessage\"\xcb\x02\n" +
+	" \x01(\tR\amessage\"\xe1\x02\n" +
 	"\x10CloseHoldRequest\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\x05R\x04lane\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x17\n" +
@@ -1393,7 +1402,8 @@ const file_stipend_v1_cluster_proto_rawDesc = "" +
 	"\x04last\x18\t \x01(\bR\x04last\x12\x17\n" +
 	"\anode_id\x18\n" +
 	" \x01(\tR\x06nodeId\x12\x12\n" +
-	"\x04turn\x18\v \x01(\x05R\x04turnB\v\n" +
+	"\x04turn\x18\v \x01(\x05R\x04turn\x12\x14\n" +
+	"\x05early\x18\f \x01(\bR\x05earlyB\v\n" +
 	"\t_releasedB\a\n" +
 	"\x05_cost\"i\n" +
 	"\x11CloseHoldResponse\x12\x1c\n" +

@@ -536,6 +536,8 @@ type CallRequest struct {
 	FanOut int32 `protobuf:"varint,14,opt,name=fan_out,json=fanOut,proto3" json:"fan_out,omitempty"`
 	// The run, or the topmost run above it, waits for a top-up when its own money is in the way.
 	Pause bool `protobuf:"varint,15,opt,name=pause,proto3" json:"pause,omitempty"`
+	// The result may come back before it is on disk. A controller that is one of several ignores this.
+	Early bool `protobuf:"varint,18,opt,name=early,proto3" json:"early,omitempty"`
 	// The only tiers that the call may use. Empty for all.
 	Ladder []string `protobuf:"bytes,16,rep,name=ladder,proto3" json:"ladder,omitempty"`
 	// The node is a loop that limits its own turns, so max_calls_per_node holds for each turn.
@@ -682,6 +684,13 @@ func (x *CallRequest) GetPause() bool {
 	return false
 }
 
+func (x *CallRequest) GetEarly() bool {
+	if x != nil {
+		return x.Early
+	}
+	return false
+}
+
 func (x *CallRequest) GetLadder() []string {
 	if x != nil {
 		return x.Ladder
@@ -719,7 +728,9 @@ type CallResponse struct {
 	//	*CallResponse_Failure
 	Outcome isCallResponse_Outcome `protobuf_oneof:"outcome"`
 	// Set when the run was billed above a hold, and may spend no more.
-	Halted        string `protobuf:"bytes,4,opt,name=halted,proto3" json:"halted,omitempty"`
+	Halted string `protobuf:"bytes,4,opt,name=halted,proto3" json:"halted,omitempty"`
+	// The result may not be on disk yet. Until Sync has returned, use it only to ask the same tenant's ledger for more.
+	Unsaved       bool `protobuf:"varint,5,opt,name=unsaved,proto3" json:"unsaved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,6 +806,13 @@ func (x *CallResponse) GetHalted() string {
 	return ""
 }
 
+func (x *CallResponse) GetUnsaved() bool {
+	if x != nil {
+		return x.Unsaved
+	}
+	return false
+}
+
 type isCallResponse_Outcome interface {
 	isCallResponse_Outcome()
 }
@@ -818,6 +836,86 @@ func (*CallResponse_Refusal) isCallResponse_Outcome() {}
 
 func (*CallResponse_Failure) isCallResponse_Outcome() {}
 
+type SyncRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SyncRequest) Reset() {
+	*x = SyncRequest{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SyncRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SyncRequest) ProtoMessage() {}
+
+func (x *SyncRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SyncRequest.ProtoReflect.Descriptor instead.
+func (*SyncRequest) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SyncRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+type SyncResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SyncResponse) Reset() {
+	*x = SyncResponse{}
+	mi := &file_stipend_v1_controller_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SyncResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SyncResponse) ProtoMessage() {}
+
+func (x *SyncResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stipend_v1_controller_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SyncResponse.ProtoReflect.Descriptor instead.
+func (*SyncResponse) Descriptor() ([]byte, []int) {
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{11}
+}
+
 type ListResultsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           *RunRef                `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -827,7 +925,7 @@ type ListResultsRequest struct {
 
 func (x *ListResultsRequest) Reset() {
 	*x = ListResultsRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[10]
+	mi := &file_stipend_v1_controller_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +937,7 @@ func (x *ListResultsRequest) String() string {
 func (*ListResultsRequest) ProtoMessage() {}
 
 func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[10]
+	mi := &file_stipend_v1_controller_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +950,7 @@ func (x *ListResultsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsRequest.ProtoReflect.Descriptor instead.
 func (*ListResultsRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{10}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListResultsRequest) GetRun() *RunRef {
@@ -871,7 +969,7 @@ type ListResultsResponse struct {
 
 func (x *ListResultsResponse) Reset() {
 	*x = ListResultsResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[11]
+	mi := &file_stipend_v1_controller_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +981,7 @@ func (x *ListResultsResponse) String() string {
 func (*ListResultsResponse) ProtoMessage() {}
 
 func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[11]
+	mi := &file_stipend_v1_controller_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +994,7 @@ func (x *ListResultsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsResponse.ProtoReflect.Descriptor instead.
 func (*ListResultsResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{11}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListResultsResponse) GetResults() []*ListResultsResponse_Entry {
@@ -916,7 +1014,7 @@ type QuoteRequest struct {
 
 func (x *QuoteRequest) Reset() {
 	*x = QuoteRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[12]
+	mi := &file_stipend_v1_controller_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1026,7 @@ func (x *QuoteRequest) String() string {
 func (*QuoteRequest) ProtoMessage() {}
 
 func (x *QuoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[12]
+	mi := &file_stipend_v1_controller_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1039,7 @@ func (x *QuoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteRequest.ProtoReflect.Descriptor instead.
 func (*QuoteRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{12}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *QuoteRequest) GetRun() *RunRef {
@@ -974,7 +1072,7 @@ type QuoteResponse struct {
 
 func (x *QuoteResponse) Reset() {
 	*x = QuoteResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[13]
+	mi := &file_stipend_v1_controller_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1084,7 @@ func (x *QuoteResponse) String() string {
 func (*QuoteResponse) ProtoMessage() {}
 
 func (x *QuoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[13]
+	mi := &file_stipend_v1_controller_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1097,7 @@ func (x *QuoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteResponse.ProtoReflect.Descriptor instead.
 func (*QuoteResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{13}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *QuoteResponse) GetLeft() string {
@@ -1053,7 +1151,7 @@ type BoundRequest struct {
 
 func (x *BoundRequest) Reset() {
 	*x = BoundRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	mi := &file_stipend_v1_controller_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1163,7 @@ func (x *BoundRequest) String() string {
 func (*BoundRequest) ProtoMessage() {}
 
 func (x *BoundRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[14]
+	mi := &file_stipend_v1_controller_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1176,7 @@ func (x *BoundRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoundRequest.ProtoReflect.Descriptor instead.
 func (*BoundRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{14}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BoundRequest) GetCall() *CallRequest {
@@ -1128,7 +1226,7 @@ type BoundResponse struct {
 
 func (x *BoundResponse) Reset() {
 	*x = BoundResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	mi := &file_stipend_v1_controller_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1238,7 @@ func (x *BoundResponse) String() string {
 func (*BoundResponse) ProtoMessage() {}
 
 func (x *BoundResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[15]
+	mi := &file_stipend_v1_controller_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1251,7 @@ func (x *BoundResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoundResponse.ProtoReflect.Descriptor instead.
 func (*BoundResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{15}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BoundResponse) GetWorstCase() string {
@@ -1200,7 +1298,7 @@ type HoldToolRequest struct {
 
 func (x *HoldToolRequest) Reset() {
 	*x = HoldToolRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	mi := &file_stipend_v1_controller_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1310,7 @@ func (x *HoldToolRequest) String() string {
 func (*HoldToolRequest) ProtoMessage() {}
 
 func (x *HoldToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[16]
+	mi := &file_stipend_v1_controller_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1323,7 @@ func (x *HoldToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldToolRequest.ProtoReflect.Descriptor instead.
 func (*HoldToolRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{16}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HoldToolRequest) GetRun() *RunRef {
@@ -1323,7 +1421,7 @@ type HoldToolResponse struct {
 
 func (x *HoldToolResponse) Reset() {
 	*x = HoldToolResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[17]
+	mi := &file_stipend_v1_controller_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1433,7 @@ func (x *HoldToolResponse) String() string {
 func (*HoldToolResponse) ProtoMessage() {}
 
 func (x *HoldToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[17]
+	mi := &file_stipend_v1_controller_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1446,7 @@ func (x *HoldToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldToolResponse.ProtoReflect.Descriptor instead.
 func (*HoldToolResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{17}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HoldToolResponse) GetHoldId() string {
@@ -1380,7 +1478,7 @@ type SettleToolRequest struct {
 
 func (x *SettleToolRequest) Reset() {
 	*x = SettleToolRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[18]
+	mi := &file_stipend_v1_controller_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1490,7 @@ func (x *SettleToolRequest) String() string {
 func (*SettleToolRequest) ProtoMessage() {}
 
 func (x *SettleToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[18]
+	mi := &file_stipend_v1_controller_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1503,7 @@ func (x *SettleToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleToolRequest.ProtoReflect.Descriptor instead.
 func (*SettleToolRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{18}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SettleToolRequest) GetRun() *RunRef {
@@ -1453,7 +1551,7 @@ type SettleToolResponse struct {
 
 func (x *SettleToolResponse) Reset() {
 	*x = SettleToolResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[19]
+	mi := &file_stipend_v1_controller_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1563,7 @@ func (x *SettleToolResponse) String() string {
 func (*SettleToolResponse) ProtoMessage() {}
 
 func (x *SettleToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[19]
+	mi := &file_stipend_v1_controller_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1576,7 @@ func (x *SettleToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleToolResponse.ProtoReflect.Descriptor instead.
 func (*SettleToolResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{19}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SettleToolResponse) GetHalted() string {
@@ -1500,7 +1598,7 @@ type RaiseCeilingRequest struct {
 
 func (x *RaiseCeilingRequest) Reset() {
 	*x = RaiseCeilingRequest{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[20]
+	mi := &file_stipend_v1_controller_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1610,7 @@ func (x *RaiseCeilingRequest) String() string {
 func (*RaiseCeilingRequest) ProtoMessage() {}
 
 func (x *RaiseCeilingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[20]
+	mi := &file_stipend_v1_controller_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1623,7 @@ func (x *RaiseCeilingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseCeilingRequest.ProtoReflect.Descriptor instead.
 func (*RaiseCeilingRequest) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{20}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RaiseCeilingRequest) GetRun() *RunRef {
@@ -1559,7 +1657,7 @@ type RaiseCeilingResponse struct {
 
 func (x *RaiseCeilingResponse) Reset() {
 	*x = RaiseCeilingResponse{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[21]
+	mi := &file_stipend_v1_controller_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1571,7 +1669,7 @@ func (x *RaiseCeilingResponse) String() string {
 func (*RaiseCeilingResponse) ProtoMessage() {}
 
 func (x *RaiseCeilingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[21]
+	mi := &file_stipend_v1_controller_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1584,7 +1682,7 @@ func (x *RaiseCeilingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseCeilingResponse.ProtoReflect.Descriptor instead.
 func (*RaiseCeilingResponse) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{21}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RaiseCeilingResponse) GetRaised() bool {
@@ -1605,7 +1703,7 @@ type Frontier_Group struct {
 
 func (x *Frontier_Group) Reset() {
 	*x = Frontier_Group{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[22]
+	mi := &file_stipend_v1_controller_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1715,7 @@ func (x *Frontier_Group) String() string {
 func (*Frontier_Group) ProtoMessage() {}
 
 func (x *Frontier_Group) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[22]
+	mi := &file_stipend_v1_controller_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1756,7 @@ type ListResultsResponse_Entry struct {
 
 func (x *ListResultsResponse_Entry) Reset() {
 	*x = ListResultsResponse_Entry{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[23]
+	mi := &file_stipend_v1_controller_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1768,7 @@ func (x *ListResultsResponse_Entry) String() string {
 func (*ListResultsResponse_Entry) ProtoMessage() {}
 
 func (x *ListResultsResponse_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[23]
+	mi := &file_stipend_v1_controller_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1781,7 @@ func (x *ListResultsResponse_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResultsResponse_Entry.ProtoReflect.Descriptor instead.
 func (*ListResultsResponse_Entry) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{11, 0}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *ListResultsResponse_Entry) GetNodeId() string {
@@ -1717,7 +1815,7 @@ type QuoteResponse_Tier struct {
 
 func (x *QuoteResponse_Tier) Reset() {
 	*x = QuoteResponse_Tier{}
-	mi := &file_stipend_v1_controller_proto_msgTypes[24]
+	mi := &file_stipend_v1_controller_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1729,7 +1827,7 @@ func (x *QuoteResponse_Tier) String() string {
 func (*QuoteResponse_Tier) ProtoMessage() {}
 
 func (x *QuoteResponse_Tier) ProtoReflect() protoreflect.Message {
-	mi := &file_stipend_v1_controller_proto_msgTypes[24]
+	mi := &file_stipend_v1_controller_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1742,7 +1840,7 @@ func (x *QuoteResponse_Tier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteResponse_Tier.ProtoReflect.Descriptor instead.
 func (*QuoteResponse_Tier) Descriptor() ([]byte, []int) {
-	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{13, 0}
+	return file_stipend_v1_controller_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *QuoteResponse_Tier) GetName() string {
@@ -1801,7 +1899,7 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06groups\x18\x02 \x03(\v2\x1a.stipend.v1.Frontier.GroupR\x06groups\x1a1\n" +
 	"\x05Group\x12\x12\n" +
 	"\x04tier\x18\x01 \x01(\tR\x04tier\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\x82\x04\n" +
+	"\x05nodes\x18\x02 \x01(\x05R\x05nodes\"\x98\x04\n" +
 	"\vCallRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\x12\x17\n" +
 	"\anode_id\x18\x02 \x01(\tR\x06nodeId\x12\x12\n" +
@@ -1819,17 +1917,22 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06stream\x18\f \x01(\bR\x06stream\x12\x14\n" +
 	"\x05depth\x18\r \x01(\x05R\x05depth\x12\x17\n" +
 	"\afan_out\x18\x0e \x01(\x05R\x06fanOut\x12\x14\n" +
-	"\x05pause\x18\x0f \x01(\bR\x05pause\x12\x16\n" +
+	"\x05pause\x18\x0f \x01(\bR\x05pause\x12\x14\n" +
+	"\x05early\x18\x12 \x01(\bR\x05early\x12\x16\n" +
 	"\x06ladder\x18\x10 \x03(\tR\x06ladder\x12\x12\n" +
 	"\x04loop\x18\x11 \x01(\bR\x04loop\x12\x14\n" +
 	"\x05cache\x18\x1e \x01(\tR\x05cache\x12\x1c\n" +
-	"\tprincipal\x18\x1f \x01(\tR\tprincipal\"\xac\x01\n" +
+	"\tprincipal\x18\x1f \x01(\tR\tprincipal\"\xc6\x01\n" +
 	"\fCallResponse\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stipend.v1.ResultH\x00R\x06result\x12/\n" +
 	"\arefusal\x18\x02 \x01(\v2\x13.stipend.v1.RefusalH\x00R\arefusal\x12\x1a\n" +
 	"\afailure\x18\x03 \x01(\tH\x00R\afailure\x12\x16\n" +
-	"\x06halted\x18\x04 \x01(\tR\x06haltedB\t\n" +
-	"\aoutcome\":\n" +
+	"\x06halted\x18\x04 \x01(\tR\x06halted\x12\x18\n" +
+	"\aunsaved\x18\x05 \x01(\bR\aunsavedB\t\n" +
+	"\aoutcome\"%\n" +
+	"\vSyncRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\x0e\n" +
+	"\fSyncResponse\":\n" +
 	"\x12ListResultsRequest\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.stipend.v1.RunRefR\x03run\"\xb8\x01\n" +
 	"\x13ListResultsResponse\x12?\n" +
@@ -1893,12 +1996,13 @@ const file_stipend_v1_controller_proto_rawDesc = "" +
 	"\x06budget\x18\x02 \x01(\tR\x06budget\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\tR\x02by\".\n" +
 	"\x14RaiseCeilingResponse\x12\x16\n" +
-	"\x06raised\x18\x01 \x01(\bR\x06raised2\xdf\x05\n" +
+	"\x06raised\x18\x01 \x01(\bR\x06raised2\x9a\x06\n" +
 	"\x11ControllerService\x12B\n" +
 	"\aOpenRun\x12\x1a.stipend.v1.OpenRunRequest\x1a\x1b.stipend.v1.OpenRunResponse\x12E\n" +
 	"\bCloseRun\x12\x1b.stipend.v1.CloseRunRequest\x1a\x1c.stipend.v1.CloseRunResponse\x12Q\n" +
 	"\fListOpenRuns\x12\x1f.stipend.v1.ListOpenRunsRequest\x1a .stipend.v1.ListOpenRunsResponse\x129\n" +
-	"\x04Call\x12\x17.stipend.v1.CallRequest\x1a\x18.stipend.v1.CallResponse\x12N\n" +
+	"\x04Call\x12\x17.stipend.v1.CallRequest\x1a\x18.stipend.v1.CallResponse\x129\n" +
+	"\x04Sync\x12\x17.stipend.v1.SyncRequest\x1a\x18.stipend.v1.SyncResponse\x12N\n" +
 	"\vListResults\x12\x1e.stipend.v1.ListResultsRequest\x1a\x1f.stipend.v1.ListResultsResponse\x12<\n" +
 	"\x05Quote\x12\x18.stipend.v1.QuoteRequest\x1a\x19.stipend.v1.QuoteResponse\x12<\n" +
 	"\x05Bound\x12\x18.stipend.v1.BoundRequest\x1a\x19.stipend.v1.BoundResponse\x12E\n" +
@@ -1922,7 +2026,7 @@ func file_stipend_v1_controller_proto_rawDescGZIP() []byte {
 	return file_stipend_v1_controller_proto_rawDescData
 }
 
-var file_stipend_v1_controller_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_stipend_v1_controller_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_stipend_v1_controller_proto_goTypes = []any{
 	(*RunRef)(nil),                    // 0: stipend.v1.RunRef
 	(*OpenRunRequest)(nil),            // 1: stipend.v1.OpenRunRequest
@@ -1934,75 +2038,79 @@ var file_stipend_v1_controller_proto_goTypes = []any{
 	(*Frontier)(nil),                  // 7: stipend.v1.Frontier
 	(*CallRequest)(nil),               // 8: stipend.v1.CallRequest
 	(*CallResponse)(nil),              // 9: stipend.v1.CallResponse
-	(*ListResultsRequest)(nil),        // 10: stipend.v1.ListResultsRequest
-	(*ListResultsResponse)(nil),       // 11: stipend.v1.ListResultsResponse
-	(*QuoteRequest)(nil),              // 12: stipend.v1.QuoteRequest
-	(*QuoteResponse)(nil),             // 13: stipend.v1.QuoteResponse
-	(*BoundRequest)(nil),              // 14: stipend.v1.BoundRequest
-	(*BoundResponse)(nil),             // 15: stipend.v1.BoundResponse
-	(*HoldToolRequest)(nil),           // 16: stipend.v1.HoldToolRequest
-	(*HoldToolResponse)(nil),          // 17: stipend.v1.HoldToolResponse
-	(*SettleToolRequest)(nil),         // 18: stipend.v1.SettleToolRequest
-	(*SettleToolResponse)(nil),        // 19: stipend.v1.SettleToolResponse
-	(*RaiseCeilingRequest)(nil),       // 20: stipend.v1.RaiseCeilingRequest
-	(*RaiseCeilingResponse)(nil),      // 21: stipend.v1.RaiseCeilingResponse
-	(*Frontier_Group)(nil),            // 22: stipend.v1.Frontier.Group
-	(*ListResultsResponse_Entry)(nil), // 23: stipend.v1.ListResultsResponse.Entry
-	(*QuoteResponse_Tier)(nil),        // 24: stipend.v1.QuoteResponse.Tier
-	(RunKind)(0),                      // 25: stipend.v1.RunKind
-	(*Limits)(nil),                    // 26: stipend.v1.Limits
-	(*Origin)(nil),                    // 27: stipend.v1.Origin
-	(*Prompt)(nil),                    // 28: stipend.v1.Prompt
-	(*Result)(nil),                    // 29: stipend.v1.Result
-	(*Refusal)(nil),                   // 30: stipend.v1.Refusal
-	(*durationpb.Duration)(nil),       // 31: google.protobuf.Duration
+	(*SyncRequest)(nil),               // 10: stipend.v1.SyncRequest
+	(*SyncResponse)(nil),              // 11: stipend.v1.SyncResponse
+	(*ListResultsRequest)(nil),        // 12: stipend.v1.ListResultsRequest
+	(*ListResultsResponse)(nil),       // 13: stipend.v1.ListResultsResponse
+	(*QuoteRequest)(nil),              // 14: stipend.v1.QuoteRequest
+	(*QuoteResponse)(nil),             // 15: stipend.v1.QuoteResponse
+	(*BoundRequest)(nil),              // 16: stipend.v1.BoundRequest
+	(*BoundResponse)(nil),             // 17: stipend.v1.BoundResponse
+	(*HoldToolRequest)(nil),           // 18: stipend.v1.HoldToolRequest
+	(*HoldToolResponse)(nil),          // 19: stipend.v1.HoldToolResponse
+	(*SettleToolRequest)(nil),         // 20: stipend.v1.SettleToolRequest
+	(*SettleToolResponse)(nil),        // 21: stipend.v1.SettleToolResponse
+	(*RaiseCeilingRequest)(nil),       // 22: stipend.v1.RaiseCeilingRequest
+	(*RaiseCeilingResponse)(nil),      // 23: stipend.v1.RaiseCeilingResponse
+	(*Frontier_Group)(nil),            // 24: stipend.v1.Frontier.Group
+	(*ListResultsResponse_Entry)(nil), // 25: stipend.v1.ListResultsResponse.Entry
+	(*QuoteResponse_Tier)(nil),        // 26: stipend.v1.QuoteResponse.Tier
+	(RunKind)(0),                      // 27: stipend.v1.RunKind
+	(*Limits)(nil),                    // 28: stipend.v1.Limits
+	(*Origin)(nil),                    // 29: stipend.v1.Origin
+	(*Prompt)(nil),                    // 30: stipend.v1.Prompt
+	(*Result)(nil),                    // 31: stipend.v1.Result
+	(*Refusal)(nil),                   // 32: stipend.v1.Refusal
+	(*durationpb.Duration)(nil),       // 33: google.protobuf.Duration
 }
 var file_stipend_v1_controller_proto_depIdxs = []int32{
 	0,  // 0: stipend.v1.OpenRunRequest.run:type_name -> stipend.v1.RunRef
-	25, // 1: stipend.v1.OpenRunRequest.kind:type_name -> stipend.v1.RunKind
-	26, // 2: stipend.v1.OpenRunRequest.limits:type_name -> stipend.v1.Limits
-	27, // 3: stipend.v1.OpenRunRequest.parent:type_name -> stipend.v1.Origin
+	27, // 1: stipend.v1.OpenRunRequest.kind:type_name -> stipend.v1.RunKind
+	28, // 2: stipend.v1.OpenRunRequest.limits:type_name -> stipend.v1.Limits
+	29, // 3: stipend.v1.OpenRunRequest.parent:type_name -> stipend.v1.Origin
 	0,  // 4: stipend.v1.CloseRunRequest.run:type_name -> stipend.v1.RunRef
 	0,  // 5: stipend.v1.ListOpenRunsResponse.runs:type_name -> stipend.v1.RunRef
-	22, // 6: stipend.v1.Frontier.groups:type_name -> stipend.v1.Frontier.Group
+	24, // 6: stipend.v1.Frontier.groups:type_name -> stipend.v1.Frontier.Group
 	0,  // 7: stipend.v1.CallRequest.run:type_name -> stipend.v1.RunRef
 	7,  // 8: stipend.v1.CallRequest.frontier:type_name -> stipend.v1.Frontier
-	28, // 9: stipend.v1.CallRequest.prompt:type_name -> stipend.v1.Prompt
-	29, // 10: stipend.v1.CallResponse.result:type_name -> stipend.v1.Result
-	30, // 11: stipend.v1.CallResponse.refusal:type_name -> stipend.v1.Refusal
+	30, // 9: stipend.v1.CallRequest.prompt:type_name -> stipend.v1.Prompt
+	31, // 10: stipend.v1.CallResponse.result:type_name -> stipend.v1.Result
+	32, // 11: stipend.v1.CallResponse.refusal:type_name -> stipend.v1.Refusal
 	0,  // 12: stipend.v1.ListResultsRequest.run:type_name -> stipend.v1.RunRef
-	23, // 13: stipend.v1.ListResultsResponse.results:type_name -> stipend.v1.ListResultsResponse.Entry
+	25, // 13: stipend.v1.ListResultsResponse.results:type_name -> stipend.v1.ListResultsResponse.Entry
 	0,  // 14: stipend.v1.QuoteRequest.run:type_name -> stipend.v1.RunRef
-	24, // 15: stipend.v1.QuoteResponse.tiers:type_name -> stipend.v1.QuoteResponse.Tier
+	26, // 15: stipend.v1.QuoteResponse.tiers:type_name -> stipend.v1.QuoteResponse.Tier
 	8,  // 16: stipend.v1.BoundRequest.call:type_name -> stipend.v1.CallRequest
 	0,  // 17: stipend.v1.HoldToolRequest.run:type_name -> stipend.v1.RunRef
-	31, // 18: stipend.v1.HoldToolRequest.timeout:type_name -> google.protobuf.Duration
-	30, // 19: stipend.v1.HoldToolResponse.refusal:type_name -> stipend.v1.Refusal
+	33, // 18: stipend.v1.HoldToolRequest.timeout:type_name -> google.protobuf.Duration
+	32, // 19: stipend.v1.HoldToolResponse.refusal:type_name -> stipend.v1.Refusal
 	0,  // 20: stipend.v1.SettleToolRequest.run:type_name -> stipend.v1.RunRef
 	0,  // 21: stipend.v1.RaiseCeilingRequest.run:type_name -> stipend.v1.RunRef
-	29, // 22: stipend.v1.ListResultsResponse.Entry.result:type_name -> stipend.v1.Result
+	31, // 22: stipend.v1.ListResultsResponse.Entry.result:type_name -> stipend.v1.Result
 	1,  // 23: stipend.v1.ControllerService.OpenRun:input_type -> stipend.v1.OpenRunRequest
 	3,  // 24: stipend.v1.ControllerService.CloseRun:input_type -> stipend.v1.CloseRunRequest
 	5,  // 25: stipend.v1.ControllerService.ListOpenRuns:input_type -> stipend.v1.ListOpenRunsRequest
 	8,  // 26: stipend.v1.ControllerService.Call:input_type -> stipend.v1.CallRequest
-	10, // 27: stipend.v1.ControllerService.ListResults:input_type -> stipend.v1.ListResultsRequest
-	12, // 28: stipend.v1.ControllerService.Quote:input_type -> stipend.v1.QuoteRequest
-	14, // 29: stipend.v1.ControllerService.Bound:input_type -> stipend.v1.BoundRequest
-	16, // 30: stipend.v1.ControllerService.HoldTool:input_type -> stipend.v1.HoldToolRequest
-	18, // 31: stipend.v1.ControllerService.SettleTool:input_type -> stipend.v1.SettleToolRequest
-	20, // 32: stipend.v1.ControllerService.RaiseCeiling:input_type -> stipend.v1.RaiseCeilingRequest
-	2,  // 33: stipend.v1.ControllerService.OpenRun:output_type -> stipend.v1.OpenRunResponse
-	4,  // 34: stipend.v1.ControllerService.CloseRun:output_type -> stipend.v1.CloseRunResponse
-	6,  // 35: stipend.v1.ControllerService.ListOpenRuns:output_type -> stipend.v1.ListOpenRunsResponse
-	9,  // 36: stipend.v1.ControllerService.Call:output_type -> stipend.v1.CallResponse
-	11, // 37: stipend.v1.ControllerService.ListResults:output_type -> stipend.v1.ListResultsResponse
-	13, // 38: stipend.v1.ControllerService.Quote:output_type -> stipend.v1.QuoteResponse
-	15, // 39: stipend.v1.ControllerService.Bound:output_type -> stipend.v1.BoundResponse
-	17, // 40: stipend.v1.ControllerService.HoldTool:output_type -> stipend.v1.HoldToolResponse
-	19, // 41: stipend.v1.ControllerService.SettleTool:output_type -> stipend.v1.SettleToolResponse
-	21, // 42: stipend.v1.ControllerService.RaiseCeiling:output_type -> stipend.v1.RaiseCeilingResponse
-	33, // [33:43] is the sub-list for method output_type
-	23, // [23:33] is the sub-list for method input_type
+	10, // 27: stipend.v1.ControllerService.Sync:input_type -> stipend.v1.SyncRequest
+	12, // 28: stipend.v1.ControllerService.ListResults:input_type -> stipend.v1.ListResultsRequest
+	14, // 29: stipend.v1.ControllerService.Quote:input_type -> stipend.v1.QuoteRequest
+	16, // 30: stipend.v1.ControllerService.Bound:input_type -> stipend.v1.BoundRequest
+	18, // 31: stipend.v1.ControllerService.HoldTool:input_type -> stipend.v1.HoldToolRequest
+	20, // 32: stipend.v1.ControllerService.SettleTool:input_type -> stipend.v1.SettleToolRequest
+	22, // 33: stipend.v1.ControllerService.RaiseCeiling:input_type -> stipend.v1.RaiseCeilingRequest
+	2,  // 34: stipend.v1.ControllerService.OpenRun:output_type -> stipend.v1.OpenRunResponse
+	4,  // 35: stipend.v1.ControllerService.CloseRun:output_type -> stipend.v1.CloseRunResponse
+	6,  // 36: stipend.v1.ControllerService.ListOpenRuns:output_type -> stipend.v1.ListOpenRunsResponse
+	9,  // 37: stipend.v1.ControllerService.Call:output_type -> stipend.v1.CallResponse
+	11, // 38: stipend.v1.ControllerService.Sync:output_type -> stipend.v1.SyncResponse
+	13, // 39: stipend.v1.ControllerService.ListResults:output_type -> stipend.v1.ListResultsResponse
+	15, // 40: stipend.v1.ControllerService.Quote:output_type -> stipend.v1.QuoteResponse
+	17, // 41: stipend.v1.ControllerService.Bound:output_type -> stipend.v1.BoundResponse
+	19, // 42: stipend.v1.ControllerService.HoldTool:output_type -> stipend.v1.HoldToolResponse
+	21, // 43: stipend.v1.ControllerService.SettleTool:output_type -> stipend.v1.SettleToolResponse
+	23, // 44: stipend.v1.ControllerService.RaiseCeiling:output_type -> stipend.v1.RaiseCeilingResponse
+	34, // [34:45] is the sub-list for method output_type
+	23, // [23:34] is the sub-list for method input_type
 	23, // [23:23] is the sub-list for extension type_name
 	23, // [23:23] is the sub-list for extension extendee
 	0,  // [0:23] is the sub-list for field type_name
@@ -2028,7 +2136,7 @@ func file_stipend_v1_controller_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stipend_v1_controller_proto_rawDesc), len(file_stipend_v1_controller_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

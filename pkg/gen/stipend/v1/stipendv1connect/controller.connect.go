@@ -33,6 +33,8 @@ const (
 	ControllerServiceListOpenRunsProcedure = "/stipend.v1.ControllerService/ListOpenRuns"
 	// ControllerServiceCallProcedure is the procedure name of the ControllerService's Call RPC.
 	ControllerServiceCallProcedure = "/stipend.v1.ControllerService/Call"
+	// ControllerServiceSyncProcedure is the procedure name of the ControllerService's Sync RPC.
+	ControllerServiceSyncProcedure = "/stipend.v1.ControllerService/Sync"
 	// ControllerServiceListResultsProcedure is the procedure name of the ControllerService's
 	// ListResults RPC.
 	ControllerServiceListResultsProcedure = "/stipend.v1.ControllerService/ListResults"
@@ -77,6 +79,13 @@ var (
 			StreamType: connect.StreamTypeUnary,
 			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("Call"),
 			Procedure:  ControllerServiceCallProcedure,
+		}
+	})
+	controllerServiceSyncSpec = sync.OnceValue(func() connect.Spec {
+		return connect.Spec{
+			StreamType: connect.StreamTypeUnary,
+			Schema:     v1.File_stipend_v1_controller_proto.Services().ByName("ControllerService").Methods().ByName("Sync"),
+			Procedure:  ControllerServiceSyncProcedure,
 		}
 	})
 	controllerServiceListResultsSpec = sync.OnceValue(func() connect.Spec {
@@ -131,6 +140,8 @@ type ControllerServiceClient interface {
 	ListOpenRuns(context.Context, *v1.ListOpenRunsRequest) (*v1.ListOpenRunsResponse, error)
 	// Makes one model call, retries included. Repeating a settled call returns its result, free.
 	Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error)
+	// Returns once all that a tenant's ledger lane has decided is on disk.
+	Sync(context.Context, *v1.SyncRequest) (*v1.SyncResponse, error)
 	// Returns the results of an open run's settled calls.
 	ListResults(context.Context, *v1.ListResultsRequest) (*v1.ListResultsResponse, error)
 	// Says what a run has left, and what a prompt would hold on each tier.
@@ -159,6 +170,8 @@ type ControllerServiceHandler interface {
 	ListOpenRuns(context.Context, *v1.ListOpenRunsRequest) (*v1.ListOpenRunsResponse, error)
 	// Makes one model call, retries included. Repeating a settled call returns its result, free.
 	Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error)
+	// Returns once all that a tenant's ledger lane has decided is on disk.
+	Sync(context.Context, *v1.SyncRequest) (*v1.SyncResponse, error)
 	// Returns the results of an open run's settled calls.
 	ListResults(context.Context, *v1.ListResultsRequest) (*v1.ListResultsResponse, error)
 	// Says what a run has left, and what a prompt would hold on each tier.
@@ -182,6 +195,7 @@ func RegisterControllerServiceHandler(server *connect.Server, svc ControllerServ
 		connect.Method{Spec: controllerServiceCloseRunSpec(), Handler: adapter.closeRun},
 		connect.Method{Spec: controllerServiceListOpenRunsSpec(), Handler: adapter.listOpenRuns},
 		connect.Method{Spec: controllerServiceCallSpec(), Handler: adapter.call},
+		connect.Method{Spec: controllerServiceSyncSpec(), Handler: adapter.sync},
 		connect.Method{Spec: controllerServiceListResultsSpec(), Handler: adapter.listResults},
 		connect.Method{Spec: controllerServiceQuoteSpec(), Handler: adapter.quote},
 		connect.Method{Spec: controllerServiceBoundSpec(), Handler: adapter.bound},
@@ -208,6 +222,10 @@ func (UnimplementedControllerServiceHandler) ListOpenRuns(context.Context, *v1.L
 
 func (UnimplementedControllerServiceHandler) Call(context.Context, *v1.CallRequest) (*v1.CallResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.Call is not implemented")
+}
+
+func (UnimplementedControllerServiceHandler) Sync(context.Context, *v1.SyncRequest) (*v1.SyncResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, "stipend.v1.ControllerService.Sync is not implemented")
 }
 
 func (UnimplementedControllerServiceHandler) ListResults(context.Context, *v1.ListResultsRequest) (*v1.ListResultsResponse, error) {
@@ -265,6 +283,14 @@ func (c *controllerServiceClient) ListOpenRuns(ctx context.Context, req *v1.List
 func (c *controllerServiceClient) Call(ctx context.Context, req *v1.CallRequest) (*v1.CallResponse, error) {
 	var res v1.CallResponse
 	if err := c.client.CallUnary(ctx, controllerServiceCallSpec(), req, &res); err != nil {
+		return nil, err
+	}
+	return &res, nil
+}
+
+func (c *controllerServiceClient) Sync(ctx context.Context, req *v1.SyncRequest) (*v1.SyncResponse, error) {
+	var res v1.SyncResponse
+	if err := c.client.CallUnary(ctx, controllerServiceSyncSpec(), req, &res); err != nil {
 		return nil, err
 	}
 	return &res, nil
@@ -362,6 +388,18 @@ func (h controllerServiceHandler) call(ctx context.Context, _ connect.Spec, stre
 		return err
 	}
 	res, err := h.svc.Call(ctx, &req)
+	if err != nil {
+		return err
+	}
+	return stream.Send(res)
+}
+
+func (h controllerServiceHandler) sync(ctx context.Context, _ connect.Spec, stream connect.ServerStream) error {
+	var req v1.SyncRequest
+	if err := stream.Receive(&req); err != nil {
+		return err
+	}
+	res, err := h.svc.Sync(ctx, &req)
 	if err != nil {
 		return err
 	}
