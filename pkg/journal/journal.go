@@ -73,6 +73,7 @@ type Journal struct {
 	objects jetstream.ObjectStore
 	id      string
 	log     *slog.Logger
+	recent  recent
 }
 
 // Open connects to the journal, and creates it on first use.
@@ -139,7 +140,7 @@ func (j *Journal) Read(ctx context.Context, sequence uint64) ([]*pb.Event, error
 
 // Follow gives fold every commit past a sequence, in order and once, until fold
 // fails or the context ends. It is a consumer of its own, and delays no writer.
-// A commit may have no events.
+// A commit may have no events. Other followers get the same ones, so fold may keep them and must change neither them nor their list.
 func (j *Journal) Follow(ctx context.Context, after uint64, fold func(sequence uint64, events []*pb.Event) error) error {
 	return j.FollowLane(ctx, everyLane, after, fold)
 }
@@ -154,7 +155,7 @@ func (j *Journal) FollowLane(ctx context.Context, subject string, after uint64, 
 		if behind(horizon, lane, sequence) {
 			return fold(sequence, nil)
 		}
-		commit, err := j.decode(ctx, data)
+		commit, err := j.decodeShared(ctx, sequence, data)
 		if err != nil {
 			return fmt.Errorf("commit %d: %w", sequence, err)
 		}

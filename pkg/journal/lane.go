@@ -52,6 +52,7 @@ type Lane struct {
 
 	head   head // the writer's alone
 	wake   chan struct{}
+	spare  chan []byte // the body of an earlier commit, to be written over
 	late   *time.Timer
 	abort  context.CancelFunc
 	saving sync.WaitGroup
@@ -69,7 +70,7 @@ type Ticket struct {
 }
 
 func newLane(j *Journal, name string, machine Machine) *Lane {
-	return &Lane{journal: j, name: name, appender: subject{j, name}, clock: time.Now, machine: machine, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	return &Lane{journal: j, name: name, appender: subject{j, name}, clock: time.Now, machine: machine, wake: make(chan struct{}, 1), spare: make(chan []byte, 2), done: make(chan struct{})}
 }
 
 func (l *Lane) start() {
@@ -125,7 +126,11 @@ func (l *Lane) batch() *Ticket {
 		if len(l.queue) == 0 {
 			l.late.Reset(linger)
 		}
-		l.newest = &Ticket{lane: l, body: make([]byte, 0, 2048), done: make(chan struct{})}
+		l.newest = &Ticket{lane: l, done: make(chan struct{})}
+		select {
+		case l.newest.body = <-l.spare:
+		default:
+		}
 		l.queue = append(l.queue, l.newest)
 	}
 	return l.newest
@@ -181,6 +186,9 @@ func (l *Lane) write(ctx context.Context) {
 		if ticket != nil {
 			began := time.Now()
 			ticket.err = l.commit(ctx, &pb.Commit{}, ticket.body)
+			if cap(ticket.body) <= maxInlineBytes && len(l.spare) < cap(l.spare) {
+				l.spare <- ticket.body[:0]
+			}
 			ticket.sequence, ticket.body = l.head.sequence, nil
 			if ticket.err != nil {
 				l.fail(ticket)

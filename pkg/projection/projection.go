@@ -41,7 +41,7 @@ var ErrBehind = errors.New("the query store has not caught up with the journal")
 
 // Folder is what a projection makes of events. Its methods run under the projection's lock.
 type Folder interface {
-	// Fold takes in one commit.
+	// Fold takes in one commit, whose events it may keep and must not change.
 	Fold(sequence uint64, events []*pb.Event) error
 	// Drain hands over what has changed since the last call.
 	Drain() (Changes, error)
