@@ -11,7 +11,12 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 )
 
-var gatewayInstalls = []harness.Install{harness.Npm("@portkey-ai/gateway@1.15.2"), harness.Conda("litellm=1.82.6", "fastapi-sso")}
+var gatewayInstalls = []harness.Install{
+	harness.Npm("@portkey-ai/gateway@1.15.2"),
+	harness.Conda("litellm=1.82.6", "pip"),
+	// conda-forge has the library without what its proxy needs.
+	harness.Once([]string{"conda/bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "litellm[proxy]==1.82.6", "httptools"}),
+}
 
 // gateway is a Chat endpoint. Stipend is to have so many times a peer's rate.
 type gateway struct {
