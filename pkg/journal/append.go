@@ -30,7 +30,7 @@ func Gone(err error) bool { return errors.Is(err, ErrClosed) || errors.Is(err, E
 // appender is one lane in JetStream.
 type appender interface {
 	// Append gives errRejected unless after is the lane's last sequence.
-	// On any other error, the commit may or may not have landed.
+	// On any other error, the commit may or may not have landed. It keeps none of the bytes.
 	Append(ctx context.Context, after uint64, commit []byte) (uint64, error)
 	// Next asks the leader for the lane's first commit past after.
 	Next(ctx context.Context, after uint64) (uint64, []byte, error)

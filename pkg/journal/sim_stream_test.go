@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -139,7 +140,7 @@ func (l *simLink) send(ctx context.Context, after *uint64, data []byte) (uint64,
 }
 
 func (l *simLink) Append(ctx context.Context, after uint64, commit []byte) (uint64, error) {
-	return l.send(ctx, &after, commit)
+	return l.send(ctx, &after, bytes.Clone(commit))
 }
 
 func (l *simLink) Mark(ctx context.Context) (uint64, error) {
