@@ -122,6 +122,9 @@ func benchGateway(ctx context.Context, r *harness.Report) error {
 		kilobytes, concurrency int
 		stream                 bool
 	}{{1, 1, false}, {1, 64, false}, {1, 1, true}, {1, 64, true}, {200, 1, true}, {200, 64, true}} {
+		if row.kilobytes > 1 {
+			all = all[:3] // a peer would take seconds over each round
+		}
 		var works []Work
 		for _, g := range all {
 			works = append(works, g.chat(row.kilobytes<<10, row.stream))

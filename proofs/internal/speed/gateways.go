@@ -12,7 +12,8 @@ import (
 )
 
 var gatewayInstalls = []harness.Install{
-	harness.Npm("@portkey-ai/gateway@1.15.2"),
+	// With a later version of its server library, Portkey fails every stream: Portkey-AI/gateway#1389.
+	harness.Npm("@portkey-ai/gateway@1.15.2", "@hono/node-server@1.14.2"),
 	harness.Conda("litellm=1.82.6", "pip"),
 	// conda-forge has the library without what its proxy needs.
 	harness.Once([]string{"conda/bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "litellm[proxy]==1.82.6", "httptools"}),
@@ -48,5 +49,5 @@ func startLiteLLM(ctx context.Context, r *harness.Report, provider string) (gate
 func startPortkey(ctx context.Context, r *harness.Report, provider string) (gateway, error) {
 	header := http.Header{"Authorization": {"Bearer none"}, "X-Portkey-Provider": {"openai"}, "X-Portkey-Custom-Host": {provider + "/v1"}}
 	g := gateway{"Portkey", "http://127.0.0.1:8787", header, 2}
-	return g, launch(ctx, r, g.chat(1<<10, false), []string{"NODE_ENV=production"}, "gateway", "--headless", "--port=8787")
+	return g, launch(ctx, r, g.chat(1<<10, true), []string{"NODE_ENV=production"}, "gateway", "--headless", "--port=8787")
 }
