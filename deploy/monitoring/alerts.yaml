@@ -88,7 +88,7 @@ groups:
       # Under load there is always some lag. This is lag that only grows, or that never moves.
       - alert: StipendProjectionStalled
         expr: |
-          min_over_time(stipend_projection_lag[5m]) > max_over_time(stipend_projection_lag[5m] offset 5m)
+          min_over_time(stipend_projection_lag[5m]) > max_over_time(stipend_projection_lag[5m] offset 6m)
           or (stipend_projection_lag > 0 and changes(stipend_projection_lag[10m]) == 0)
         for: 15m
         labels: {severity: warning}

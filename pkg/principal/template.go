@@ -21,13 +21,13 @@ func ParseTemplate(text string) (Template, error) {
 	var t Template
 	inside := false
 	// A name may be a URL, whose slashes part no levels.
-	parts := strings.Split(strings.Map(func(r rune) rune {
+	parts := strings.SplitSeq(strings.Map(func(r rune) rune {
 		if inside = r == '{' || inside && r != '}'; r == '/' && !inside {
 			return 0
 		}
 		return r
 	}, text), "\x00")
-	for _, part := range parts {
+	for part := range parts {
 		found := placeholder.FindStringSubmatch(part)
 		if found == nil {
 			return nil, fmt.Errorf("%.80q: a level holds one {claim} at most", part)

@@ -22,7 +22,7 @@ type replica struct {
 }
 
 func (e *env) replica() replica {
-	board, err := e.Journal.Board(e.ctx)
+	board, err := e.Board(e.ctx)
 	e.must(err)
 	copied := *e
 	r := replica{&copied, map[string]*relay.Relay{}}
@@ -45,7 +45,7 @@ func (r replica) take(name string) cluster.Holding {
 
 // awaitMark returns once a sender has got to the journal's end, and owes so many deliveries.
 func (r replica) awaitMark(name string, owed int) {
-	last, err := r.Journal.Last(r.ctx)
+	last, err := r.Last(r.ctx)
 	for tick := time.Tick(10 * time.Millisecond); ; <-tick {
 		r.must(err)
 		var mark relay.Mark
