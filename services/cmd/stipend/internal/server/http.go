@@ -13,7 +13,6 @@ import (
 
 	"connectrpc.com/connect/v2/connecthttp"
 	"connectrpc.com/grpchealth"
-	"connectrpc.com/grpcreflect/v2"
 
 	"github.com/stipend-run/stipend/pkg/auth"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -30,7 +29,6 @@ const (
 // handler has every route that users call here.
 func (s *Server) handler() http.Handler {
 	mux, public := s.mux, s.public
-	grpcreflect.Register(public)
 	connecthttp.Mount(mux, public, rpc.MountOptions()...)
 	mux.Handle(grpchealth.NewHandler(health{s}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })

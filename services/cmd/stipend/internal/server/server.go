@@ -19,6 +19,7 @@ import (
 
 	"connectrpc.com/connect/v2"
 	"connectrpc.com/connect/v2/connectinprocess"
+	"connectrpc.com/grpcreflect/v2"
 	"github.com/nats-io/nats.go"
 
 	"github.com/stipend-run/stipend/pkg/auth"
@@ -101,6 +102,7 @@ func start(ctx context.Context, o Options) (_ *Server, err error) {
 	s := &Server{Options: o, LocalKey: auth.NewSecret(), mux: http.NewServeMux(), failed: make(chan error, 1)}
 	s.internal = connect.NewServer(rpc.Errors(s.Log))
 	s.public = connect.NewServer(rpc.Errors(s.Log), auth.Interceptor(s))
+	grpcreflect.Register(s.public) // now, since a push notification that is owed calls that server as soon as a2a opens
 	defer func() {
 		if err != nil {
 			s.Stop()
