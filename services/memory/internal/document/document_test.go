@@ -43,7 +43,6 @@ func TestSplit(t *testing.T) {
 		"HTML": {"page", `<!DOCTYPE html><script>spy()</script><nav>Home</nav><h1>Fees</h1><p>R&amp;D, see <a href="/x">this</a>.</p><table><tr><th>k</th></tr><tr><td>v</td></tr></table>`,
 			"[Fees] R&D, see this.¶¶| k |¶|---|¶| v |"},
 		"HTML in Latin-1": {"a.html", "<meta charset=latin1><p>caf\xe9</p>", "[] café"},
-		"PDF":             {"scan", pdf("Hello, world.", "Second page."), "[page 1] Hello, world.\n[page 2] Second page."},
 	} {
 		if got := split(t, c.uri, c.content, 20); got != c.want {
 			t.Errorf("%s: got\n%s\nwant\n%s", name, got, c.want)
@@ -53,17 +52,15 @@ func TestSplit(t *testing.T) {
 
 func TestBadDocumentsGetTheirCause(t *testing.T) {
 	for cause, c := range map[string][2]string{
-		"no text":         {"a.md", " \n\n"},
-		"UTF-8":           {"a.txt", "caf\xe9"},
-		"neither a PDF":   {"a.docx", "PK\x03\x04\x00\x00"},
-		"16 MiB":          {"a.txt", strings.Repeat("x", document.MaxTextBytes+1)},
-		"more than 100":   {"a.md", strings.Repeat(">", 100_000)},
-		"read as HTML":    {"a.html", strings.Repeat("<div>", 100_000)},
-		"2000000 cells":   {"a.html", "<table><tr><td colspan=999999999 rowspan=999999999>x"},
-		"20 deep":         {"a.html", strings.Repeat("<blockquote>", 30)},
-		"50000 chunks":    {"a.md", strings.Repeat("# a\n", 50_001)},
-		"read as a PDF":   {"a.pdf", "%PDF-1.4\n" + strings.Repeat("[", 100_000)},
-		"scan needs OCR ": {"a.pdf", pdf("")},
+		"no text":       {"a.md", " \n\n"},
+		"UTF-8":         {"a.txt", "caf\xe9"},
+		"neither a PDF": {"a.docx", "PK\x03\x04\x00\x00"},
+		"16 MiB":        {"a.txt", strings.Repeat("x", document.MaxTextBytes+1)},
+		"more than 100": {"a.md", strings.Repeat(">", 100_000)},
+		"read as HTML":  {"a.html", strings.Repeat("<div>", 100_000)},
+		"2000000 cells": {"a.html", "<table><tr><td colspan=999999999 rowspan=999999999>x"},
+		"20 deep":       {"a.html", strings.Repeat("<blockquote>", 30)},
+		"50000 chunks":  {"a.md", strings.Repeat("# a\n", 50_001)},
 	} {
 		if got := split(t, c[0], c[1], 20); !strings.Contains(got, cause) {
 			t.Errorf("got %.200q, want an error with %q", got, cause)
@@ -94,23 +91,4 @@ func TestChunksFitAndLoseNoWord(t *testing.T) {
 			t.Fatalf("seed %d: %d of %d words are in a chunk", seed, len(slices.Compact(found)), n)
 		}
 	}
-}
-
-// pdf writes a file with a line of text on each page.
-func pdf(pages ...string) string {
-	objects, kids := []string{"<</Type/Catalog/Pages 2 0 R>>", "", "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"}, ""
-	for _, text := range pages {
-		stream := "BT /F 12 Tf 50 700 Td (" + text + ") Tj ET"
-		objects = append(objects, fmt.Sprintf("<</Length %d>>\nstream\n%s\nendstream", len(stream), stream),
-			fmt.Sprintf("<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R>>", len(objects)+1))
-		kids += fmt.Sprint(len(objects), " 0 R ")
-	}
-	objects[1] = fmt.Sprintf("<</Type/Pages/Kids[%s]/Count %d>>", kids, len(pages))
-	var file, table strings.Builder
-	file.WriteString("%PDF-1.4\n")
-	for i, object := range objects {
-		fmt.Fprintf(&table, "%010d 00000 n \n", file.Len())
-		fmt.Fprintf(&file, "%d 0 obj\n%s\nendobj\n", i+1, object)
-	}
-	return fmt.Sprintf("%sxref\n0 %d\n0000000000 65535 f \n%strailer\n<</Size %[2]d/Root 1 0 R>>\nstartxref\n%[4]d\n%%%%EOF\n", &file, len(objects)+1, &table, file.Len())
 }

@@ -38,8 +38,8 @@ func pdfPages(ctx context.Context, data []byte) ([]string, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, maxPDFTime, fmt.Errorf("it takes more than %v to read: split it", maxPDFTime))
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	pool, err := webassembly.Init(webassembly.Config{
 		Context: ctx, MaxTotal: 1, FSConfig: wazero.NewFSConfig(), Stdout: io.Discard, Stderr: io.Discard,
 		RuntimeConfig: wazero.NewRuntimeConfig().WithCoreFeatures(api.CoreFeaturesV2 | experimental.CoreFeaturesExceptionHandling).
@@ -49,6 +49,8 @@ func pdfPages(ctx context.Context, data []byte) ([]string, error) {
 		return nil, err
 	}
 	defer pool.Close()
+	// Only now, since compiling PDFium is no fault of the document's.
+	defer time.AfterFunc(maxPDFTime, func() { cancel(fmt.Errorf("it takes more than %v to read: split it", maxPDFTime)) }).Stop()
 	pages, err := readPages(ctx, pool, data)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
