@@ -13,8 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stipend-run/stipend/pkg/client"
-	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/journal"
 	"github.com/stipend-run/stipend/services/cmd/stipend/internal/broker"
 	"github.com/stipend-run/stipend/services/cmd/stipend/internal/local"
@@ -178,7 +176,7 @@ func (o *journalOptions) source(ctx context.Context) (_ journal.Source, done fun
 	if o.data == "" && o.nats.URL == "" {
 		if c, _, err := find(); err == nil {
 			done, _ := local.Attend(ctx) // keeps a server that was started on demand
-			return exported(c), done, nil
+			return c.Export, done, nil
 		} else if !errors.Is(err, errNoServer) {
 			return nil, nil, err
 		}
@@ -211,29 +209,6 @@ func (o *journalOptions) offline(ctx context.Context, create bool) (_ *server.Of
 		offline.Close()
 		options.NATS.Close()
 	}, nil
-}
-
-func exported(c *client.Client) journal.Source {
-	return func(ctx context.Context, sink journal.Sink) error {
-		stream, err := c.Journal.Export(ctx, &pb.ExportRequest{})
-		if err != nil {
-			return err
-		}
-		defer stream.Close()
-		for {
-			response, err := stream.Receive()
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			for _, record := range response.GetRecords() {
-				if err := sink(record); err != nil {
-					return err
-				}
-			}
-		}
-	}
 }
 
 func readBackup(path string) (_ journal.Source, done func(), err error) {

@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	natsserver "github.com/nats-io/nats-server/v2/server"
 
 	"github.com/stipend-run/stipend/internal/testbed"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
@@ -56,4 +59,26 @@ func TestJournalCommands(t *testing.T) {
 	got, err := s.up().Runs.GetRun(s.ctx, &pb.GetRunRequest{RunId: started.GetRun().GetId()})
 	s.must(err)
 	s.equal("the restored run", got.GetRun().String(), started.GetRun().String())
+}
+
+func TestABackupMovesBetweenAFolderAndACluster(t *testing.T) {
+	s := newShell(t)
+	p := s.serve(testbed.Echo, nil)
+	s.do("run --principal acme hello", 0)
+	spent := s.mock.Owed().String()
+	s.do("journal backup folder.backup", 0, spent)
+	p.Stop()
+
+	broker, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: -1, NoSigs: true, JetStream: true, SyncAlways: true, StoreDir: t.TempDir()})
+	s.must(err)
+	broker.Start()
+	defer broker.WaitForShutdown()
+	defer broker.Shutdown()
+	s.equal("NATS is ready", broker.ReadyForConnections(time.Minute), true)
+	nats := " --nats " + broker.ClientURL() + " --nats-monitor synced"
+	s.do("journal verify"+nats, exitFailed, "there is no journal")
+	s.do("journal restore folder.backup"+nats, 0, spent)
+	s.do("journal restore folder.backup"+nats, exitUsage, "there is a journal already")
+	s.do("journal backup cluster.backup"+nats, 0, spent)
+	s.do("journal restore cluster.backup --data again", 0, spent)
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/stipend-run/stipend/internal/testbed"
 	"github.com/stipend-run/stipend/pkg/client"
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
+	"github.com/stipend-run/stipend/pkg/journal"
+	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/services/cmd/stipend/internal/server"
 )
@@ -140,4 +142,13 @@ func TestOverloadShedsTheGreedyTenantAlone(t *testing.T) {
 	calls.Wait()
 	status, _ = chat("quick")
 	equal(t, "afterwards, status and calls", fmt.Sprint(status, e.mock.Calls()), "200 8")
+}
+
+func TestAnyMemberServesACopyOfTheJournal(t *testing.T) {
+	s := newSwarm(t, testbed.Echo, nil)
+	s.member("controller", "executor").run(&pb.StartRunRequest{Graph: testbed.Fan("n", 2, 0)})
+	found, err := journal.Verify(s.ctx, s.member("planner").Export, server.Machines, nil)
+	s.must(err)
+	windows := found.Lanes[journal.Ledger.Lane(0)].(*ledger.State).View().GetAccounts()["default"].GetWindows()
+	equal(t, "spent", money.Amount(windows[3].GetBalance().GetSpent()), s.mock.Owed())
 }
