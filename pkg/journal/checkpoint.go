@@ -14,7 +14,7 @@ import (
 )
 
 // checkpointBytes is how much a lane writes between checkpoints at the least.
-// A large state waits for its own size, so that checkpoints cost a constant share of the work.
+// A large state waits for half its own size: checkpoints then cost a constant share of the work, and events are far slower to replay.
 const checkpointBytes = 8 << 20
 
 // Load gives the lane's checkpoint, or else its base. A checkpoint that cannot be read only makes the replay longer.

@@ -234,7 +234,7 @@ func (l *Lane) take() (ticket *Ticket, checkpoint *pb.Checkpoint, closed bool) {
 	}
 	l.wanted = false
 	l.late.Stop()
-	if closing && l.sinceCheckpoint > 0 || l.sinceCheckpoint > max(checkpointBytes, l.checkpointSize) {
+	if closing && l.sinceCheckpoint > 0 || l.sinceCheckpoint > max(checkpointBytes, l.checkpointSize/2) {
 		checkpoint = l.snapshot()
 	}
 	return ticket, checkpoint, closing

@@ -180,8 +180,9 @@ func (t *Trimmer) sweepAfter(ctx context.Context, grace time.Duration) (*pb.Hori
 	if err := t.purge(ctx, horizonSubject, at, horizon); err != nil {
 		return nil, 0, err
 	}
-	t.swept = at
-	t.journal.log.Info("retention removed old runs", "before_commit", horizon.GetBefore())
+	if t.swept = at; horizon.GetBefore() > 0 { // a restore leaves nothing behind its horizon
+		t.journal.log.Info("retention removed old runs", "before_commit", horizon.GetBefore())
+	}
 	return horizon, at, nil
 }
 

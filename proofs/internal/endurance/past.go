@@ -29,10 +29,10 @@ type past struct {
 	lastRun  string
 }
 
-// runsBetweenCheckpoints is a little less than the ledger lane writes before its next checkpoint, which is that one's size.
+// runsBetweenCheckpoints is a little less than the ledger lane writes before its next checkpoint, which is half the last one's size.
 func (p *past) runsBetweenCheckpoints() int {
 	ledgerEvents := slices.DeleteFunc(slices.Clone(p.original), onRunLane)
-	return million * jobBytes / (proto.Size(&pb.Commit{Events: ledgerEvents}) + jobBytes) * 95 / 100
+	return million * jobBytes / (2*proto.Size(&pb.Commit{Events: ledgerEvents}) + jobBytes) * 95 / 100
 }
 
 // write adds runs up to a total. Without orderly, it leaves the lanes as a crash does, with no last checkpoint.
