@@ -140,7 +140,7 @@ func (w *world) live(ctx context.Context, rng *rand.Rand, length time.Duration, 
 		}
 	})
 	lane.start()
-	w.commit(ctx, lane, func(tx *Tx) (events []*pb.Event) {
+	w.commit(ctx, rng, lane, func(tx *Tx) (events []*pb.Event) {
 		for _, id := range slices.Sorted(maps.Keys(state.View().GetHolds())) {
 			events = append(events, state.Unconfirm(tx.Now, simRules, id, &pb.Charged{Charge: &pb.Charge{}})...)
 		}
@@ -151,7 +151,7 @@ func (w *world) live(ctx context.Context, rng *rand.Rand, length time.Duration, 
 		rng := rand.New(rand.NewPCG(rng.Uint64(), 0))
 		clients.Go(func() {
 			for ctx.Err() == nil && lane.Err() == nil {
-				if rng.IntN(25) == 0 { // the clock jumps, by as much as a day and a half either way
+				if time.Sleep(upTo(rng, time.Microsecond)); rng.IntN(25) == 0 { // the clock jumps, by as much as a day and a half either way
 					skew.Store(int64(upTo(rng, 72*time.Hour) - 36*time.Hour))
 				}
 				w.call(ctx, rng, lane, state)
@@ -171,11 +171,10 @@ func (w *world) live(ctx context.Context, rng *rand.Rand, length time.Duration, 
 
 // call opens a run, holds, spends at the provider, and settles.
 func (w *world) call(ctx context.Context, rng *rand.Rand, lane *Lane, state *ledger.State) {
-	time.Sleep(upTo(rng, time.Millisecond))
 	var hold *pb.Hold
 	var day int64
 	runID := fmt.Sprintf("x-%x", rng.Uint64())
-	held := w.commit(ctx, lane, func(tx *Tx) []*pb.Event {
+	held := w.commit(ctx, rng, lane, func(tx *Tx) []*pb.Event {
 		_, opening, _ := state.Open(tx.Now, runID, &pb.RunOpened{
 			Kind: pb.RunKind_RUN_KIND_EXTERNAL, Principal: "acme/_/_", Budget: "1", MaxCalls: 9, JobKey: runID, JobExpires: timestamppb.New(tx.Now.Add(time.Hour)),
 		})
@@ -188,7 +187,7 @@ func (w *world) call(ctx context.Context, rng *rand.Rand, lane *Lane, state *led
 		return outcome.Events
 	})
 	if !held || hold == nil {
-		w.commit(ctx, lane, func(*Tx) []*pb.Event { return state.Close(runID, ledger.Done) })
+		w.commit(ctx, rng, lane, func(*Tx) []*pb.Event { return state.Close(runID, ledger.Done) })
 		return
 	}
 	cost := money.Of(hold.GetAmount()) - money.Amount(rng.Int64N(int64(money.Unit/1000)))
@@ -197,15 +196,16 @@ func (w *world) call(ctx context.Context, rng *rand.Rand, lane *Lane, state *led
 		w.seen["calls"]++
 	})
 	time.Sleep(upTo(rng, 5*time.Millisecond))
-	w.commit(ctx, lane, func(tx *Tx) []*pb.Event {
+	w.commit(ctx, rng, lane, func(tx *Tx) []*pb.Event {
 		return must(state.Settle(tx.Now, simRules, hold.GetId(), cost, &pb.Charged{Charge: &pb.Charge{}}))
 	})
-	w.commit(ctx, lane, func(*Tx) []*pb.Event { return state.Close(runID, ledger.Done) })
+	w.commit(ctx, rng, lane, func(*Tx) []*pb.Event { return state.Close(runID, ledger.Done) })
 }
 
 // commit notes what its writer is told of some events, and reports whether they are on disk.
-func (w *world) commit(ctx context.Context, lane *Lane, decide func(*Tx) []*pb.Event) bool {
-	if ctx.Err() != nil {
+func (w *world) commit(ctx context.Context, rng *rand.Rand, lane *Lane, decide func(*Tx) []*pb.Event) bool {
+	// One commit wakes several clients at once, and the scheduler is not to choose who goes first.
+	if time.Sleep(upTo(rng, time.Millisecond)); ctx.Err() != nil {
 		return false
 	}
 	if w.before != nil {

@@ -68,8 +68,10 @@ func fillTo(pieces []string, wanted, most int) (parts []string) {
 			end()
 		}
 		if n > most {
-			parts = append(parts, fill(smaller(piece), most)...)
-			continue
+			if finer := smaller(piece); len(finer) > 1 { // or else it stays whole, however small the limit
+				parts = append(parts, fill(finer, most)...)
+				continue
+			}
 		}
 		part.WriteString(piece)
 		size += n
