@@ -25,7 +25,7 @@ test: ## Run the tests; those that replay recordings need STIPEND_TEST_DATA
 .PHONY: fuzz
 fuzz: ## Fuzz each parser for FUZZTIME (10s); make test runs their seeds
 	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),10s) || exit 1; done
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),10s) -fuzzminimizetime 20x || exit 1; done
 
 .PHONY: fixture
 fixture: ## Write the journal that later versions must open, once for each format

@@ -57,7 +57,9 @@ func Split(ctx context.Context, data []byte, format pb.DocumentFormat, most int)
 	var chunks []*Chunk
 	for _, s := range sections {
 		for _, text := range pack(s.blocks, most) {
-			chunks = append(chunks, &Chunk{Heading: s.heading, Text: text})
+			if strings.TrimSpace(text) != "" { // to Markdown, a form feed is a paragraph
+				chunks = append(chunks, &Chunk{Heading: s.heading, Text: text})
+			}
 		}
 	}
 	if len(chunks) > maxChunks {
