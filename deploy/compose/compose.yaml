@@ -27,7 +27,7 @@ x-stipend: &stipend
   security_opt: ["no-new-privileges:true"]
   networks: [default, journal]
   volumes: ["./config:/etc/stipend:ro"]
-  env_file: [{path: providers.env, required: false}]
+  env_file: [{path: secrets.env, required: false}]
   environment:
     STIPEND_NATS: nats://stipend:${NATS_PASSWORD}@nats-1:4222,nats://stipend:${NATS_PASSWORD}@nats-2:4222,nats://stipend:${NATS_PASSWORD}@nats-3:4222
     STIPEND_ADMIN_KEY: ${STIPEND_ADMIN_KEY:?write .env as docs/deploy.md says}
@@ -60,6 +60,7 @@ services:
   controller:
     <<: *stipend
     command: [serve, controller, --listen, ":8113"]
+    env_file: [{path: secrets.env, required: false}, {path: providers.env, required: false}]
   executor:
     <<: *stipend
     command: [serve, executor, planner, judge, memory, --listen, ":8113"]

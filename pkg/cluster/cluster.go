@@ -61,7 +61,7 @@ type Holding interface {
 // Options say how a process joins.
 type Options struct {
 	NATS  *nats.Conn
-	Board *journal.Board
+	Board *journal.Shelf
 	Log   *slog.Logger
 	// Secret is the board's.
 	Secret string
@@ -134,6 +134,13 @@ func Join(o Options) (*Node, error) {
 // Offer tells the others what this process serves, and has it take its share of the duties.
 func (n *Node) Offer(services, routes []string, duties []Duty) {
 	n.update(func() { n.self.Services, n.self.Routes, n.duties = services, routes, duties })
+}
+
+// TellKeyed has the next heartbeats name the providers' keys that this process has.
+func (n *Node) TellKeyed(names []string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.self.Keyed = names
 }
 
 // Ready reports whether this process hears the cluster, and none of its lanes waits for the journal.

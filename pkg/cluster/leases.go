@@ -116,7 +116,7 @@ func (n *Node) begin(ctx context.Context, duty Duty, name string) {
 		if revision := n.claim(yielded, name); revision > 0 {
 			err := n.do(ctx, yielded, duty, name, revision)
 			releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), boardTimeout)
-			_, _ = n.Board.Swap(releasing, leaseKey(name), "", revision) // or else the next member sees that it is not held
+			_, _ = n.Board.Swap(releasing, leaseKey(name), nil, revision) // or else the next member sees that it is not held
 			cancel()
 			n.update(func() { delete(n.self.Held, name); l.holding = nil })
 			if !errors.Is(err, errHandover) {
@@ -143,10 +143,10 @@ func (n *Node) claim(ctx context.Context, name string) uint64 {
 	ctx, cancel := context.WithTimeout(ctx, boardTimeout)
 	defer cancel()
 	holder, revision, err := n.Board.Get(ctx, leaseKey(name))
-	if err != nil || !n.abandoned(name, holder, revision) {
+	if err != nil || !n.abandoned(name, string(holder), revision) {
 		return 0
 	}
-	revision, _ = n.Board.Swap(ctx, leaseKey(name), n.ID, revision)
+	revision, _ = n.Board.Swap(ctx, leaseKey(name), []byte(n.ID), revision)
 	return revision
 }
 

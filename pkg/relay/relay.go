@@ -41,7 +41,7 @@ type Mark struct {
 // Relay is one sender's part in a cluster. A nil one is a process that runs alone, whose turn it always is.
 type Relay struct {
 	name, key string
-	board     *journal.Board
+	board     *journal.Shelf
 	// jobs is read only during a turn.
 	jobs    chan func(turn context.Context)
 	leading atomic.Bool
@@ -61,7 +61,7 @@ func (s Source) Named(name string) *Relay {
 }
 
 // New returns a relay whose [Relay.Duty] must be offered to the cluster.
-func New(name string, j *journal.Journal, board *journal.Board) *Relay {
+func New(name string, j *journal.Journal, board *journal.Shelf) *Relay {
 	// A mark means nothing in another journal, such as one that was restored.
 	key := "sent." + name + "." + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(j.ID()))), 16)
 	return &Relay{name: name, key: key, board: board, jobs: make(chan func(context.Context)), stopped: make(chan struct{})}
@@ -156,7 +156,8 @@ func (r *Relay) Share(ctx context.Context, mark Mark) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	data, _ := json.Marshal(mark) // it is only numbers and strings
-	return r.board.Put(ctx, r.key, string(data))
+	_, err := r.board.Change(ctx, r.key, func([]byte) ([]byte, error) { return data, nil })
+	return err
 }
 
 func (r *Relay) read(ctx context.Context, key string, into any) (revision uint64, err error) {
@@ -166,7 +167,7 @@ func (r *Relay) read(ctx context.Context, key string, into any) (revision uint64
 	if err != nil || revision == 0 {
 		return 0, err
 	}
-	return revision, json.Unmarshal([]byte(value), into)
+	return revision, json.Unmarshal(value, into)
 }
 
 // Inbox changes the list of things to send that no commit gives rise to. Any replica may. Change may run more than once.
@@ -187,7 +188,7 @@ func Inbox[T any](ctx context.Context, r *Relay, change func([]T) (changed []T, 
 		if err != nil {
 			return 0, err
 		}
-		return r.board.Swap(ctx, r.key+".inbox", string(data), revision)
+		return r.board.Swap(ctx, r.key+".inbox", data, revision)
 	}, backoff.WithBackOff(waits), backoff.WithMaxElapsedTime(5*time.Second))
 	return err
 }

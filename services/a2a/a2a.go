@@ -8,7 +8,6 @@ package a2a
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"log/slog"
 	"sync"
 
@@ -53,13 +52,7 @@ func Open(ctx context.Context, o Options) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	seed, err := keys.Change(ctx, "card", func(seed []byte) ([]byte, error) {
-		if seed == nil {
-			seed = make([]byte, ed25519.SeedSize)
-			_, _ = rand.Read(seed) // it never fails
-		}
-		return seed, nil
-	})
+	seed, err := keys.Secret(ctx, "card")
 	if err != nil {
 		return nil, err
 	}

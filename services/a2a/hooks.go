@@ -54,7 +54,7 @@ func decodeHooks(data []byte) (hooks []hook, err error) {
 }
 
 func (s *Service) hooksOf(ctx context.Context, id string) ([]hook, error) {
-	data, err := s.hooks.Get(ctx, id)
+	data, _, err := s.hooks.Get(ctx, id)
 	if err != nil {
 		return nil, err
 	}

@@ -4,8 +4,11 @@ imagePullSecrets: []
 
 global:
   # A Secret of yours, with STIPEND_ADMIN_KEY, STIPEND_METRICS_KEY and NATS_PASSWORD (letters and digits), and
-  # providers' keys and webhooks' secrets. Every pod has all of it in its environment.
+  # the secrets of webhooks and tools. Every pod has all of it in its environment.
   secretName: stipend
+
+# A Secret of yours with the providers' keys, which only controllers get. Without it, the models are simulated.
+providersSecretName: stipend-providers
 
 # Each group is a StatefulSet. Together they must have every service. A group may have resources of its own.
 groups:

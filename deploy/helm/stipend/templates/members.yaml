@@ -36,6 +36,9 @@ spec:
           args: {{ concat (list "serve") $group.services (list "--listen" ":8113" "--cluster-listen" ":8114" "--advertise" "$(POD_IP)" "--log-json") $.Values.args | toJson }}
           envFrom:
             - secretRef: {name: {{ $.Values.global.secretName | quote }}}
+            {{- if or (has "controller" $group.services) (has "all" $group.services) }}
+            - secretRef: {name: {{ $.Values.providersSecretName | quote }}, optional: true}
+            {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- if $.Values.nats.enabled }}

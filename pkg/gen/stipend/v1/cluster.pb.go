@@ -95,7 +95,9 @@ type Heartbeat struct {
 	// It takes no more work.
 	Leaving bool `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// It has stopped.
-	Gone          bool `protobuf:"varint,8,opt,name=gone,proto3" json:"gone,omitempty"`
+	Gone bool `protobuf:"varint,8,opt,name=gone,proto3" json:"gone,omitempty"`
+	// The names of the variables in which a controller has providers' keys.
+	Keyed         []string `protobuf:"bytes,9,rep,name=keyed,proto3" json:"keyed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *Heartbeat) GetGone() bool {
 		return x.Gone
 	}
 	return false
+}
+
+func (x *Heartbeat) GetKeyed() []string {
+	if x != nil {
+		return x.Keyed
+	}
+	return nil
 }
 
 // Opening is the run that another program's request is charged to.
@@ -1313,7 +1322,7 @@ var File_stipend_v1_cluster_proto protoreflect.FileDescriptor
 const file_stipend_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x18stipend/v1/cluster.proto\x12\n" +
-	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/event.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"\xa5\x02\n" +
+	"stipend.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stipend/v1/event.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\"\xbb\x02\n" +
 	"\tHeartbeat\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -1322,7 +1331,8 @@ const file_stipend_v1_cluster_proto_rawDesc = "" +
 	"\x06wanted\x18\x05 \x03(\tR\x06wanted\x123\n" +
 	"\x04held\x18\x06 \x03(\v2\x1f.stipend.v1.Heartbeat.HeldEntryR\x04held\x12\x18\n" +
 	"\aleaving\x18\a \x01(\bR\aleaving\x12\x12\n" +
-	"\x04gone\x18\b \x01(\bR\x04gone\x1a7\n" +
+	"\x04gone\x18\b \x01(\bR\x04gone\x12\x14\n" +
+	"\x05keyed\x18\t \x03(\tR\x05keyed\x1a7\n" +
 	"\tHeldEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"N\n" +

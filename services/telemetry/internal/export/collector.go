@@ -78,7 +78,7 @@ func (c *Collector) send(ctx context.Context, batch []sdktrace.ReadOnlySpan) err
 			batch = batch[len(batch)/2:]
 			continue
 		case says(err, tooLarge), says(err, rejected):
-			c.log.Error("the OTLP collector rejected spans: once that is fixed, delete spans.db and restart to send all again", "batch", len(batch), "error", err)
+			c.log.Error("the OTLP collector rejected spans: they are not sent again, but `stipend trace` has them", "batch", len(batch), "error", err)
 			return nil
 		case !c.down.Swap(true):
 			c.log.Warn("the OTLP collector takes no spans: they wait in the journal", "error", err)

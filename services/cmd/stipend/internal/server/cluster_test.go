@@ -222,3 +222,16 @@ func TestAStreamThatDropsCommitsIsRefused(t *testing.T) {
 	_, err = server.Start(s.ctx, s.options)
 	contains(t, fmt.Sprint(err), "unsafe", "no max_age, storage file", "nats stream edit")
 }
+
+func TestOnlyControllersNeedProvidersKeys(t *testing.T) {
+	s := newSwarm(t, nil, nil)
+	s.options.ConfigDir, s.options.Getenv = "", func(string) string { return "" }
+	executor := s.member("executor")
+	s.options.Getenv = func(name string) string { return map[string]string{"GROQ_API_KEY": "never-used"}[name] }
+	s.member("controller")
+	s.awaitBeat(func(beat *pb.Heartbeat) bool {
+		equal(t, "a key in a heartbeat", strings.Contains(beat.String(), "never-used"), false)
+		return !executor.server.Config.Load().Simulated
+	})
+	equal(t, "the executor's provider", executor.server.Config.Load().Ladder.First(false).Models[0].Provider.Name, "groq")
+}

@@ -57,7 +57,9 @@ func (s *Server) join(ctx context.Context, public net.Listener) error {
 		Handover: func() time.Duration { return s.Config.Load().Runtime.Drain },
 	}
 	if options.Board, err = s.journal.Board(ctx); err == nil {
-		options.Secret, err = options.Board.Secret(ctx)
+		var secret []byte
+		secret, err = options.Board.Secret(ctx, "secret")
+		options.Secret = string(secret)
 	}
 	if err != nil {
 		return err
@@ -87,6 +89,7 @@ func (s *Server) join(ctx context.Context, public net.Listener) error {
 	members.Handle("/", users)
 	back := s.serve(inner, s.node.TLS, cluster.Inner(members))
 	front := s.serve(public, s.TLS, bridge.CORS(&s.Config, s.shed(&cluster.Door{Node: s.node, Local: users, Direct: s.direct, Admit: s.admit, Fail: s.unforwarded})))
+	s.project("keyed", s.shareKeyed)
 	s.node.Offer(s.Member.Services, routes, s.duties)
 	s.onStop(func() { s.leave(front, back) })
 	return nil

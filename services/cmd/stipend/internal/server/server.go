@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect/v2"
@@ -68,6 +69,8 @@ type Server struct {
 	journal  *journal.Journal
 	adminKey string
 	keys     auth.Verifier
+	// keyed names the variables in which other members have providers' keys.
+	keyed atomic.Pointer[[]string]
 
 	// Services register their RPCs for each other with internal, and those for users with public. Their other routes are on mux.
 	internal, public *connect.Server
@@ -174,15 +177,17 @@ func (s *Server) Verify(secret string) (auth.Identity, error) { return s.keys.Ve
 
 // Reload reads the configuration again. If it is bad, the old one stays.
 func (s *Server) Reload() error {
-	cfg, err := config.Load(s.ConfigDir, s.Getenv)
+	cfg, err := config.Load(s.ConfigDir, s.configEnv)
 	if err != nil {
 		return err
 	}
-	if old := s.Config.Load(); old != nil && (old.Pricing.Currency != cfg.Pricing.Currency || old.Simulated != cfg.Simulated) {
+	if old := s.Config.Load(); old != nil && (old.Pricing.Currency != cfg.Pricing.Currency || old.Simulated != cfg.Simulated && s.controller != nil) {
 		return errors.New("the currency, or a change to or from the simulator, needs a restart")
 	}
 	for _, warning := range cfg.Warnings {
-		s.Log.Warn(warning)
+		if s.Member == nil || slices.Contains(s.Member.Services, "controller") { // they are about providers
+			s.Log.Warn(warning)
+		}
 	}
 	if s.Config.Store(cfg); s.solo != nil {
 		return s.solo.Take(context.Background(), s.duties) // it may have more lanes
