@@ -79,8 +79,8 @@ func (s *stage) chat(ctx context.Context, stream bool, header ...string) (io.Rea
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+testbed.AdminKey)
-	for i := 0; i < len(header); i += 2 {
-		request.Header.Set(header[i], header[i+1])
+	for ; len(header) >= 2; header = header[2:] {
+		request.Header.Set(header[0], header[1])
 	}
 	response, err := s.http.Do(request)
 	if err != nil {
