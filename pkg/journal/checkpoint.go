@@ -1,12 +1,15 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -16,6 +19,8 @@ import (
 // checkpointBytes is how much a lane writes between checkpoints at the least.
 // A large state waits for half its own size: checkpoints then cost a constant share of the work, and events are far slower to replay.
 const checkpointBytes = 8 << 20
+
+var stateField = new(pb.Checkpoint).ProtoReflect().Descriptor().Fields().ByName("state").Number()
 
 // Load gives the lane's checkpoint, or else its base. A checkpoint that cannot be read only makes the replay longer.
 func (s subject) Load(ctx context.Context) (*pb.Checkpoint, error) {
@@ -37,10 +42,14 @@ func (s subject) Load(ctx context.Context) (*pb.Checkpoint, error) {
 	return withState(base, j.fetcher(ctx))
 }
 
+// Save writes the state as the message's last field, from where it is: it may be the largest thing in memory.
 func (s subject) Save(ctx context.Context, checkpoint *pb.Checkpoint) error {
-	data, err := proto.Marshal(checkpoint)
+	state := checkpoint.GetState()
+	checkpoint.State = nil
+	rest, err := proto.Marshal(checkpoint)
 	if err == nil {
-		_, err = s.journal.objects.PutBytes(ctx, checkpointPrefix+s.name, data)
+		rest = protowire.AppendVarint(protowire.AppendTag(rest, stateField, protowire.BytesType), uint64(len(state)))
+		_, err = s.journal.objects.Put(ctx, jetstream.ObjectMeta{Name: checkpointPrefix + s.name}, io.MultiReader(bytes.NewReader(rest), bytes.NewReader(state)))
 	}
 	return err
 }
