@@ -40,8 +40,8 @@ type task struct {
 	depth, fanOut int32
 	final, cites  bool
 	surface       bool
-	// amongTools says that only tool nodes can ever read this node's output.
-	amongTools bool
+	// followed says that a node or the planner is to read its output, and amongTools that nothing but tool nodes ever can.
+	followed, amongTools bool
 	// bought are the node's results from before a restart, by turn.
 	bought map[int32]*pb.Result
 
@@ -64,6 +64,7 @@ func (d *driver) task(node *graph.Node) *task {
 	t := &task{driver: d, spec: node.Spec, goal: d.started.GetPrompt(), final: node == d.answer, cites: d.cites, bought: d.bought[node.ID()]}
 	t.ladder = d.started.GetLadder()
 	t.surface = node == d.surface || t.final && d.started.GetRespondAsUi()
+	t.followed = len(node.Children) > 0 || t.goal != "" && !t.final
 	t.amongTools = t.goal == "" && !slices.ContainsFunc(node.Children, func(n *graph.Node) bool { return n.Spec.GetSkill() != toolSkill })
 	sources := node.Parents
 	if t.final {
@@ -225,7 +226,7 @@ func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (respons
 	if d.started.GetCache() != "" && t.spec.GetCascade() == nil { // a cascade asks again to get another answer
 		request.Cache, request.Principal = d.started.GetCache(), d.started.GetPrincipal()
 	}
-	request.Early = !request.GetLoop() && request.GetCache() == "" // a loop acts on its replies itself, and the cache stores them
+	request.Early = t.followed && !request.GetLoop() && request.GetCache() == "" // a loop acts on its replies itself, and the cache stores them
 	err = d.funded(ctx, t.spec.GetId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
 		response, err = persist(ctx, func() (*pb.CallResponse, error) { return d.executor.Controller.Call(ctx, request) })
