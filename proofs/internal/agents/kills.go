@@ -57,7 +57,8 @@ func killAgents(ctx context.Context, r *harness.Report) error {
 	home, err := r.TempDir()
 	if err == nil {
 		err = mock.Config(filepath.Join(home, "config"), testbed.Files{
-			"tools.yaml": sandbox.Tools() + "http:\n  buy: {description: Buy., url: '" + shop.URL + "', price: 0.01}\n",
+			"budgets.yaml": "max_calls_per_node: 100", // on a slow machine, kill after kill may land on one call
+			"tools.yaml":   sandbox.Tools() + "http:\n  buy: {description: Buy., url: '" + shop.URL + "', price: 0.01}\n",
 		})
 	}
 	rng := rand.New(rand.NewPCG(r.Arguments.Seed, 0))
