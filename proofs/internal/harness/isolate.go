@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"time"
 )
 
 // isolatedMark is in the environment of a proof that runs in its own network namespace.
@@ -42,6 +43,7 @@ func (r *Report) run(ctx context.Context, proof Proof) error {
 	}
 	again := exec.CommandContext(ctx, program, append(slices.Clone(os.Args[1:len(os.Args)-1]), proof.Name)...)
 	again.Env, again.Stdout, again.Stderr = r.isolatedEnv(home), os.Stdout, os.Stderr
+	again.Cancel, again.WaitDelay = func() error { return again.Process.Signal(os.Interrupt) }, time.Minute // so that it ends what it started
 	if again.SysProcAttr, err = isolation(); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 var gatewayInstalls = []harness.Install{
 	// With a later version of its server library, Portkey fails every stream: Portkey-AI/gateway#1389.
-	harness.Npm("@portkey-ai/gateway@1.15.2", "@hono/node-server@1.14.2"),
+	harness.Npm("@portkey-ai/gateway@1.15.2", "@hono/node-server@1.14.1"),
 	harness.Conda("litellm=1.82.6", "pip"),
 	// conda-forge has the library without what its proxy needs.
 	harness.Once([]string{"conda/bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "litellm[proxy]==1.82.6", "httptools"}),
@@ -32,6 +32,7 @@ func (g gateway) chat(size int, stream bool) Work {
 }
 
 // startLiteLLM gives it a worker for each core, and no database, so it checks no key and keeps no budget.
+// Gunicorn forks them, where Uvicorn would kill one that is slow to start.
 func startLiteLLM(ctx context.Context, r *harness.Report, provider string) (gateway, error) {
 	g := gateway{"LiteLLM", "http://127.0.0.1:4000", http.Header{}, 10}
 	dir, err := r.TempDir()
@@ -42,7 +43,7 @@ func startLiteLLM(ctx context.Context, r *harness.Report, provider string) (gate
 		return g, err
 	}
 	return g, launch(ctx, r, g.chat(1<<10, true), []string{"LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR", "LITELLM_MODE=PRODUCTION"},
-		"litellm", "--config", filepath.Join(dir, "litellm.yaml"), "--host", "127.0.0.1", "--port", "4000", "--num_workers", fmt.Sprint(runtime.NumCPU()), "--telemetry", "False")
+		"litellm", "--config", filepath.Join(dir, "litellm.yaml"), "--host", "127.0.0.1", "--port", "4000", "--num_workers", fmt.Sprint(runtime.NumCPU()), "--run_gunicorn", "--telemetry", "False")
 }
 
 // startPortkey runs it as it is shipped, in one process, without its console. It keeps no budget.

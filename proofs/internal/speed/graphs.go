@@ -3,6 +3,7 @@ package speed
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/stipend-run/stipend/proofs/internal/harness"
 )
 
-// Graphs is one run of a given graph, from the request to its whole reply.
+// Graphs is one run of a given graph, from the request to its whole reply, and then its trace.
 var Graphs = harness.Proof{Name: "bench-graphs", Group: "bench", About: "a 10,000-node graph beside a 1,000-node one", Run: benchGraphs}
 
 // diamond is one node, all but two of the others after it, and a last that reads them all.
@@ -35,32 +36,43 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 		make func(string, int, int32) *pb.Graph
 	}{{"chain", testbed.Chain}, {"fan-out", diamond}} {
 		const small, large, turns = 1000, 10_000, 3
-		seconds, calls := map[int][]float64{}, s.provider.Calls.Load()
+		seconds, calls := map[int]map[string]Series{small: {}, large: {}}, s.provider.Calls.Load()
 		// The sizes take turns, after one run to warm up.
-		for _, nodes := range append([]int{small}, slices.Repeat([]int{large, small}, turns)...) {
+		for i, nodes := range append([]int{small}, slices.Repeat([]int{large, small}, turns)...) {
 			took, err := s.timeGraph(ctx, shape.make("n", nodes, 0))
 			if err != nil {
 				return err
 			}
-			seconds[nodes] = append(seconds[nodes], took.Seconds())
+			for work, length := range took {
+				if i > 0 {
+					seconds[nodes][work] = append(seconds[nodes][work], length.Seconds())
+				}
+			}
 		}
-		short, long := slices.Sorted(slices.Values(seconds[small][1:]))[turns/2], slices.Sorted(slices.Values(seconds[large]))[turns/2]
-		r.Fact(shape.name+", median seconds", map[int]string{small: fmt.Sprintf("%.3f", short), large: fmt.Sprintf("%.3f", long)})
-		under(r, shape.name+", times as long at ten times the size", Series{long / short}, 12)
+		r.Fact(shape.name+", seconds", seconds)
+		for _, work := range slices.Sorted(maps.Keys(seconds[small])) {
+			under(r, shape.name+", "+work+", times as long at ten times the size", seconds[large][work].Over(seconds[small][work]), 12)
+		}
 		made := s.provider.Calls.Load() - calls
 		r.Check("every node of a "+shape.name+" was one provider call", made == small+turns*(small+large), "%d calls", made)
 	}
 	return nil
 }
 
-func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (time.Duration, error) {
-	if err := s.caughtUp(ctx); err != nil {
-		return 0, err
-	}
-	began := time.Now()
-	started, err := client.New(s.URL, s.key).Runs.StartRun(ctx, &pb.StartRunRequest{Graph: graph, Budget: "10000", Wait: true})
-	if run := started.GetRun(); err == nil && run.GetState() != pb.RunState_RUN_STATE_COMPLETED {
+// timeGraph runs a graph, and then reads all its events back as a trace.
+func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (map[string]time.Duration, error) {
+	c, began := client.New(s.URL, s.key), time.Now()
+	started, err := c.Runs.StartRun(ctx, &pb.StartRunRequest{Graph: graph, Budget: "10000", Wait: true})
+	run, took := started.GetRun(), map[string]time.Duration{"the run": time.Since(began)}
+	if err == nil && run.GetState() != pb.RunState_RUN_STATE_COMPLETED {
 		err = fmt.Errorf("run %s is %v: %s", run.GetId(), run.GetState(), run.GetReason())
 	}
-	return time.Since(began), err
+	if err == nil {
+		err = s.caughtUp(ctx)
+	}
+	if began = time.Now(); err == nil {
+		_, err = c.Traces.GetTrace(ctx, &pb.GetTraceRequest{RunId: run.GetId()})
+		took["GetTrace"] = time.Since(began)
+	}
+	return took, err
 }

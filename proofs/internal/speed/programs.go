@@ -47,8 +47,11 @@ func launch(ctx context.Context, r *harness.Report, ready Work, environ []string
 		}
 		_ = syscall.Kill(-command.Process.Pid, syscall.SIGKILL)
 	})
-	_, err = backoff.Retry(life, func() (bool, error) { return true, ready(life) },
-		backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(3*time.Minute))
+	_, err = backoff.Retry(life, func() (bool, error) {
+		attempt, cancel := context.WithTimeout(life, 20*time.Second)
+		defer cancel()
+		return true, ready(attempt)
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(3*time.Minute))
 	if err != nil {
 		text, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("%s is not ready: %w\n%s", strings.Join(words, " "), err, text[max(0, len(text)-2000):])
