@@ -55,7 +55,11 @@ func ServeProxy() {
 		fmt.Println("http://" + listener.Addr().String())
 		proxy := httputil.NewSingleHostReverseProxy(upstream)
 		proxy.Transport, proxy.BufferPool = pooled(), new(buffers)
-		err = http.Serve(listener, proxy) //nolint:gosec // it is a yardstick, on loopback
+		err = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // it is a yardstick, on loopback
+			// Or else a stream's first flush closes the body that the transport may still be reading, which cuts the reply off.
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			proxy.ServeHTTP(w, r)
+		}))
 	}
 	panic(err)
 }

@@ -78,7 +78,9 @@ func post(url string, header http.Header, body []byte, want string) Work {
 		if _, err := io.CopyN(&reply, response.Body, 1); err == nil && strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
 			firstToken(ctx)
 		}
-		if _, err = reply.ReadFrom(response.Body); err == nil && (response.StatusCode >= 300 || !bytes.Contains(reply.Bytes(), []byte(want))) {
+		if _, err = reply.ReadFrom(response.Body); err != nil {
+			return fmt.Errorf("%s: %w", url, err)
+		} else if response.StatusCode >= 300 || !bytes.Contains(reply.Bytes(), []byte(want)) {
 			err = fmt.Errorf("%s: HTTP %d: %.300s", url, response.StatusCode, &reply)
 		}
 		return err
