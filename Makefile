@@ -20,7 +20,7 @@ build: ## Write bin/stipend
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/stipend ./services/cmd/stipend
 
 test: ## Run the tests; those that replay recordings need STIPEND_TEST_DATA
-	go test ./...
+	go test -parallel 6 ./...
 
 .PHONY: fuzz
 fuzz: ## Fuzz each parser for FUZZTIME (10s); make test runs their seeds
