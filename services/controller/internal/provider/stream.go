@@ -26,12 +26,16 @@ func (x *Exchange) readStream(r *Request, body io.Reader, relay func(*Exchange, 
 		if err = readErr; err != nil {
 			break
 		}
-		if event.Data == "[DONE]" {
+		wasFinal := reply.final
+		if reply.usageOnly = false; event.Data == "[DONE]" {
 			ended, reply.final = true, true
-			continue
+		} else {
+			d.read(reply, gjson.Parse(event.Data))
 		}
-		reply.usageOnly = false
-		d.read(reply, gjson.Parse(event.Data))
+		// Tokens that arrived together with the usage need not wait for its settlement.
+		if reply.final && !wasFinal && relay != nil {
+			x.relayLines(max(0, bytes.Index(x.Body, []byte(event.Data))), relay)
+		}
 		// A caller who did not ask for the chunk may take choices[0] of it.
 		if reply.usageOnly && !r.wantsUsage && relay != nil {
 			x.Body = withoutEvent(x.Body, event.Data)
@@ -59,9 +63,8 @@ type relayed struct {
 
 func (r *relayed) Read(p []byte) (int, error) {
 	x := r.x
-	if lines := bytes.LastIndexByte(x.Body, '\n') + 1; lines > 0 && !x.Reply.final && x.Reply.Error == "" {
-		r.relay(x, x.Body[:lines])
-		x.Body = x.Body[:copy(x.Body, x.Body[lines:])]
+	if !x.Reply.final {
+		x.relayLines(len(x.Body), r.relay)
 	}
 	if len(x.Body) > 2*maxEventBytes {
 		return 0, errors.New("the stream goes on after its end")
@@ -69,6 +72,14 @@ func (r *relayed) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
 	x.Body = append(x.Body, p[:n]...)
 	return n, err
+}
+
+// relayLines passes on the whole lines before an offset, unless the reply has an error, which must be redacted first.
+func (x *Exchange) relayLines(before int, relay func(*Exchange, []byte)) {
+	if lines := bytes.LastIndexByte(x.Body[:before], '\n') + 1; lines > 0 && x.Reply.Error == "" {
+		relay(x, x.Body[:lines])
+		x.Body = x.Body[:copy(x.Body, x.Body[lines:])]
+	}
 }
 
 func withoutEvent(stream []byte, data string) []byte {
