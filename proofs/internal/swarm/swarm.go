@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -100,7 +101,7 @@ func Start(ctx context.Context, o Options) (s *Swarm, err error) {
 		}
 	}
 	for _, p := range s.Members {
-		p.environ = append(p.environ[:len(p.environ):len(p.environ)], "STIPEND_NATS="+s.NATS)
+		p.environ = slices.Concat(p.environ, []string{"STIPEND_NATS=" + s.NATS})
 		p.words = append(p.words, "--config", filepath.Join(o.Home, "config"), "--data", filepath.Join(o.Home, p.Name),
 			"--listen", strings.TrimPrefix(p.URL, "http://"), "--nats-monitor", strings.Join(monitors, ","))
 	}
@@ -121,7 +122,7 @@ func Start(ctx context.Context, o Options) (s *Swarm, err error) {
 
 // All lists the brokers and the members.
 func (s *Swarm) All() []*Process {
-	return append(s.Brokers[:len(s.Brokers):len(s.Brokers)], s.Members...)
+	return slices.Concat(s.Brokers, s.Members)
 }
 
 // Stop sends a signal to the members and then to the brokers, and waits for them.
