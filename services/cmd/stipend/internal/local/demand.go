@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,7 +38,10 @@ func Deserted(ctx context.Context, idle func() bool) (release func(), err error)
 	for tick := time.Tick(5 * pollEvery); err == nil; {
 		var alone bool
 		if idle() {
-			if alone, err = lock.TryLock(); alone && idle() {
+			if alone, err = lock.TryLock(); errors.Is(err, fs.ErrNotExist) { // the folder was removed, so no client can find this server
+				alone, err = true, nil
+			}
+			if alone && idle() {
 				return func() { _ = lock.Close() }, nil
 			}
 			_ = lock.Unlock()
