@@ -3,6 +3,8 @@ package ledger
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 	"github.com/stipend-run/stipend/pkg/money"
 )
@@ -28,6 +30,7 @@ func (s *State) Open(now time.Time, runID string, opened *pb.RunOpened) (string,
 		case opened.GetKind() != pb.RunKind_RUN_KIND_EXTERNAL || s.data.GetRuns()[job.runID()] != nil:
 			return job.runID(), nil, nil
 		}
+		opened = proto.CloneOf(opened) // the request may be decided again
 		opened.Budget, opened.Continues = money.Amount(job.left()).String(), job.runID()
 		opened.JobExpires = timestamp(job.expires())
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/stipend-run/stipend/pkg/ledger"
 	"github.com/stipend-run/stipend/pkg/money"
 	"github.com/stipend-run/stipend/pkg/principal"
-	"github.com/stipend-run/stipend/pkg/runid"
 	"github.com/stipend-run/stipend/pkg/vector"
 	"github.com/stipend-run/stipend/services/controller/internal/cache"
 	"github.com/stipend-run/stipend/services/controller/internal/provider"
@@ -120,7 +119,7 @@ func (c *Controller) aside(ctx context.Context, served *call, route func(*call))
 	done, err := c.carry(ctx, side)
 	served.spent, served.attempt.RunID, served.opening = served.spent+side.spent, side.attempt.RunID, nil
 	if done.Refusal != nil && served.single != nil { // the refusal has closed the run, so another takes what that had left
-		served.attempt.RunID, served.opening = runid.External(), proto.CloneOf(served.single)
+		served.attempt.RunID, served.opening = "", proto.CloneOf(served.single)
 		if opened := served.opening.GetOpened(); opened.GetBudget() != "" {
 			opened.Budget = max(0, money.Of(opened.GetBudget())-served.spent).String()
 		}

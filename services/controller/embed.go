@@ -63,7 +63,7 @@ func (c *Controller) paidBy(ctx context.Context, payer *pb.Payer) (*call, error)
 		return nil, err
 	}
 	t.forOneCall(payer.GetBudget())
-	attempt.RunID = t.runID
+	attempt.RunID = t.caller.RunID
 	return &call{config: t.config, lane: t.lane, opening: t.opening, attempt: attempt}, nil
 }
 

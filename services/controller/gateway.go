@@ -112,7 +112,7 @@ func (p *passage) call() error {
 	if err != nil {
 		return err
 	}
-	call := &call{config: p.config, lane: p.lane, opening: p.opening, attempt: ledger.Attempt{RunID: p.runID, Call: policy.Call{Kind: p.kind, External: true}}}
+	call := &call{config: p.config, lane: p.lane, opening: p.opening, attempt: ledger.Attempt{RunID: p.caller.RunID, Call: policy.Call{Kind: p.kind, External: true}}}
 	if err := call.routeOutside(request); err != nil {
 		call.routes, call.attempt.Unbounded = nil, err.Error()
 	}

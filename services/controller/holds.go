@@ -58,7 +58,7 @@ func (s holdService) Hold(ctx context.Context, req *pb.HoldRequest) (*pb.HoldRes
 	if err != nil {
 		return nil, err
 	}
-	attempt.RunID = t.runID
+	attempt.RunID = t.caller.RunID
 	switch outcome, err := b.admitFor(ctx, attempt, t.opening); {
 	case err != nil:
 		return nil, coded(err)

@@ -71,7 +71,7 @@ func (s jobService) OpenJob(ctx context.Context, req *pb.OpenJobRequest) (*pb.Op
 	}
 	response := &pb.OpenJobResponse{ProviderKeyEnvs: t.config.SecretEnvs()}
 	return response, b.answer(ctx, func(tx *journal.Tx) error {
-		runID, err := b.open(tx, t.runID, t.opening)
+		runID, err := b.open(tx, t.caller.RunID, t.opening)
 		if err != nil {
 			return err
 		}

@@ -28,14 +28,13 @@ type tab struct {
 	config *config.Config
 	payer  principal.Path
 	lane   int
-	// opening describes the run, and runID names it, should it be new.
+	// opening describes the run, should it be new.
 	opening *pb.Opening
-	runID   string
 }
 
 // tab checks who is to pay, and under which ceiling. Nothing is opened yet.
 func (c *Controller) tab(ctx context.Context, caller auth.Identity, requested, budget, jobKey string) (_ *tab, err error) {
-	t := &tab{Controller: c, caller: caller, config: c.config.Load(), runID: caller.RunID}
+	t := &tab{Controller: c, caller: caller, config: c.config.Load()}
 	if t.payer, err = caller.Narrow(requested); err != nil {
 		return nil, err
 	}
@@ -52,7 +51,7 @@ func (c *Controller) tab(ctx context.Context, caller auth.Identity, requested, b
 		return nil, err
 	}
 	if caller.RunID == "" {
-		t.runID, t.opening.Opened.Idle, t.opening.Opened.By = runid.External(), durationpb.New(t.config.Budgets.JobIdle), caller.KeyID
+		t.opening.Opened.Idle, t.opening.Opened.By = durationpb.New(t.config.Budgets.JobIdle), caller.KeyID
 	}
 	t.lane, err = c.laneOf(ctx, t.payer.Tenant())
 	return t, err
@@ -70,12 +69,13 @@ func (t *tab) forOneCall(budget string) {
 	}
 }
 
-// open counts a request against the rate limits, and opens its run or finds it.
+// open counts a request against the rate limits, and opens its run or finds it. RunID is a run key's run.
+// A new run is named here: a request may be repeated after the run that it opened has closed, and an id that it brought would be used twice.
 func (b *book) open(tx *journal.Tx, runID string, o *pb.Opening) (string, error) {
 	if err := b.count(tx.Now, principal.Path(o.GetPayer())); err != nil || o.GetOpened() == nil {
 		return runID, err
 	}
-	return b.openRun(tx, runID, o.GetOpened())
+	return b.openRun(tx, runid.External(), o.GetOpened())
 }
 
 // refused is the error for a refusal. It shows a balance above the run only to a key that may read that account.
