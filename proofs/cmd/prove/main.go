@@ -50,6 +50,7 @@ var proofs = []harness.Proof{
 	speed.Cluster,
 	speed.Start,
 	speed.Graphs,
+	speed.Long,
 	agents.MCP,
 	speed.Gateway,
 	speed.Holds,

@@ -35,28 +35,37 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 		name string
 		make func(string, int, int32) *pb.Graph
 	}{{"chain", testbed.Chain}, {"fan-out", diamond}} {
-		const small, large, turns = 1000, 10_000, 3
-		seconds, calls := map[int]map[string]Series{small: {}, large: {}}, s.provider.Calls.Load()
-		// The sizes take turns, after one run to warm up.
-		for i, nodes := range append([]int{small}, slices.Repeat([]int{large, small}, turns)...) {
-			took, err := s.timeGraph(ctx, shape.make("n", nodes, 0))
-			if err != nil {
-				return err
-			}
-			for work, length := range took {
-				if i > 0 {
-					seconds[nodes][work] = append(seconds[nodes][work], length.Seconds())
-				}
-			}
-		}
-		r.Fact(shape.name+", seconds", seconds)
-		for _, work := range slices.Sorted(maps.Keys(seconds[small])) {
-			under(r, shape.name+", "+work+", times as long at ten times the size", seconds[large][work].Over(seconds[small][work]), 12)
+		calls := s.provider.Calls.Load()
+		nodes, err := s.tenfold(ctx, r, shape.name, 1000, func(nodes int) *pb.Graph { return shape.make("n", nodes, 0) })
+		if err != nil {
+			return err
 		}
 		made := s.provider.Calls.Load() - calls
-		r.Check("every node of a "+shape.name+" was one provider call", made == small+turns*(small+large), "%d calls", made)
+		r.Check("every node of a "+shape.name+" was one provider call", made == int64(nodes), "%d calls", made)
 	}
 	return nil
+}
+
+// tenfold times graphs of a size and of ten times it, in turn, after one to warm up. It returns the sum of their sizes.
+func (s *stage) tenfold(ctx context.Context, r *harness.Report, name string, small int, graph func(size int) *pb.Graph) (total int, _ error) {
+	large := 10 * small
+	seconds := map[int]map[string]Series{small: {}, large: {}}
+	for i, size := range append([]int{small}, slices.Repeat([]int{large, small}, 3)...) {
+		took, err := s.timeGraph(ctx, graph(size))
+		if total += size; err != nil {
+			return 0, err
+		}
+		for work, length := range took {
+			if i > 0 {
+				seconds[size][work] = append(seconds[size][work], length.Seconds())
+			}
+		}
+	}
+	r.Fact(name+", seconds", seconds)
+	for _, work := range slices.Sorted(maps.Keys(seconds[small])) {
+		under(r, name+", "+work+", times as long at ten times the size", seconds[large][work].Over(seconds[small][work]), 12)
+	}
+	return total, nil
 }
 
 // timeGraph runs a graph, and then reads all its events back as a trace.

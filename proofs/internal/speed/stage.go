@@ -42,13 +42,18 @@ func stageOf(ctx context.Context, r *harness.Report, binary string) (*stage, err
 	if err != nil {
 		return nil, err
 	}
+	return s, s.up(ctx, r, binary, home)
+}
+
+// up starts the stage's server on the configuration in a folder.
+func (s *stage) up(ctx context.Context, r *harness.Report, binary, home string) error {
 	process, err := testbed.Up(ctx, binary, home, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	r.Cleanup(func() { process.Stop() })
 	s.Client, s.processes = process.Client, []string{process.URL}
-	return s, s.createKey(ctx)
+	return s.createKey(ctx)
 }
 
 func (s *stage) createKey(ctx context.Context) error {
