@@ -1118,7 +1118,7 @@ var File_stipend_v1_state_proto protoreflect.FileDescriptor
 const file_stipend_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"\x16stipend/v1/state.proto\x12\n" +
-	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x16stipend/v1/graph.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\xe7\a\n" +
+	"stipend.v1\x1a\x16stipend/v1/agent.proto\x1a\x16stipend/v1/event.proto\x1a\x14stipend/v1/key.proto\x1a\x17stipend/v1/ledger.proto\x1a\x17stipend/v1/prompt.proto\x1a\x14stipend/v1/run.proto\"\xe7\a\n" +
 	"\vLedgerState\x12A\n" +
 	"\baccounts\x18\x01 \x03(\v2%.stipend.v1.LedgerState.AccountsEntryR\baccounts\x125\n" +
 	"\x04runs\x18\x02 \x03(\v2!.stipend.v1.LedgerState.RunsEntryR\x04runs\x128\n" +
@@ -1387,7 +1387,6 @@ func file_stipend_v1_state_proto_init() {
 	}
 	file_stipend_v1_agent_proto_init()
 	file_stipend_v1_event_proto_init()
-	file_stipend_v1_graph_proto_init()
 	file_stipend_v1_key_proto_init()
 	file_stipend_v1_ledger_proto_init()
 	file_stipend_v1_prompt_proto_init()
