@@ -13,47 +13,6 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
-// The journal's own objects have these prefixes. Any other object is a service's, and is kept and backed up as it is.
-const (
-	commitPrefix     = "commit."
-	checkpointPrefix = "checkpoint."
-	basePrefix       = "base."
-)
-
-// objectTimeout replaces the five seconds that the client gives an object of any size.
-const objectTimeout = 5 * time.Minute
-
-// fetcher reads an object.
-type fetcher func(name string) ([]byte, error)
-
-func (j *Journal) fetcher(ctx context.Context) fetcher {
-	return func(name string) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, objectTimeout)
-		defer cancel()
-		data, err := j.readObject(ctx, name)
-		if err != nil {
-			return nil, fmt.Errorf("read object %s: %w", name, err)
-		}
-		return data, nil
-	}
-}
-
-// readObject is GetBytes without the copies that growing a buffer makes of a large checkpoint.
-func (j *Journal) readObject(ctx context.Context, name string) ([]byte, error) {
-	object, err := j.objects.Get(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	defer object.Close()
-	info, err := object.Info()
-	if err != nil {
-		return nil, err
-	}
-	data := bytes.NewBuffer(make([]byte, 0, min(info.Size, maxRecordBytes)+bytes.MinRead))
-	_, err = data.ReadFrom(object)
-	return data.Bytes(), err
-}
-
 func (j *Journal) decode(ctx context.Context, data []byte) (*pb.Commit, error) {
 	return decode(data, j.fetcher(ctx))
 }

@@ -87,8 +87,10 @@ func (l *Lane) snapshot() *pb.Checkpoint {
 // save stores a snapshot as of the head, in the background. Only the writer calls it.
 func (l *Lane) save(ctx context.Context, checkpoint *pb.Checkpoint) {
 	checkpoint.Sequence, checkpoint.Epoch, checkpoint.Hash = l.head.sequence, l.head.epoch, l.head.hash
-	l.saving.Wait()
+	l.saving.Wait() // only a lane that is closing gets here during another save
+	l.unsaved.Store(true)
 	l.saving.Go(func() {
+		defer l.unsaved.Store(false)
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		if err := l.appender.Save(ctx, checkpoint); err != nil {

@@ -27,7 +27,9 @@ func behind(horizon *pb.Horizon, lane string, sequence uint64) bool {
 
 // horizon returns the newest horizon with its sequence, or nil.
 func (j *Journal) horizon(ctx context.Context) (*pb.Horizon, uint64, error) {
-	msg, err := j.stream.GetLastMsgForSubject(ctx, horizonSubject)
+	msg, err := insist(ctx, func(ctx context.Context, _ func()) (*jetstream.RawStreamMsg, error) {
+		return j.stream.GetLastMsgForSubject(ctx, horizonSubject)
+	})
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, 0, nil
 	} else if err != nil {

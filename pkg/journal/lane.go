@@ -50,13 +50,15 @@ type Lane struct {
 	sinceCheckpoint, checkpointSize int
 	err                             error
 
-	head   head // the writer's alone
-	wake   chan struct{}
-	spare  chan []byte // the body of an earlier commit, to be written over
-	late   *time.Timer
-	abort  context.CancelFunc
-	saving sync.WaitGroup
-	done   chan struct{}
+	head  head // the writer's alone
+	wake  chan struct{}
+	spare chan []byte // the body of an earlier commit, to be written over
+	late  *time.Timer
+	abort context.CancelFunc
+	// unsaved says that a checkpoint is on its way. The next is put off meanwhile, so that no commit waits for one.
+	unsaved atomic.Bool
+	saving  sync.WaitGroup
+	done    chan struct{}
 }
 
 // Ticket stands for a commit.
@@ -192,6 +194,7 @@ func (l *Lane) write(ctx context.Context) {
 			ticket.sequence, ticket.body = l.head.sequence, nil
 			if ticket.err != nil {
 				l.fail(ticket)
+				l.abort()
 				return
 			}
 			close(ticket.done)
@@ -234,7 +237,7 @@ func (l *Lane) take() (ticket *Ticket, checkpoint *pb.Checkpoint, closed bool) {
 	}
 	l.wanted = false
 	l.late.Stop()
-	if closing && l.sinceCheckpoint > 0 || l.sinceCheckpoint > max(checkpointBytes, l.checkpointSize/2) {
+	if closing && l.sinceCheckpoint > 0 || l.sinceCheckpoint > max(checkpointBytes, l.checkpointSize/2) && !l.unsaved.Load() {
 		checkpoint = l.snapshot()
 	}
 	return ticket, checkpoint, closing

@@ -25,7 +25,9 @@ const (
 var ErrNotEmpty = errors.New("there is a journal already")
 
 func (j *Journal) isRestoring(ctx context.Context) (bool, error) {
-	_, err := j.objects.GetInfo(ctx, restoring)
+	_, err := insist(ctx, func(ctx context.Context, _ func()) (*jetstream.ObjectInfo, error) {
+		return j.objects.GetInfo(ctx, restoring)
+	})
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		return false, nil
 	}

@@ -232,17 +232,3 @@ func (t *Trimmer) drop(ctx context.Context, bases map[string]*pb.Checkpoint, cur
 	}
 	return err
 }
-
-func (j *Journal) put(ctx context.Context, name string, data []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
-	defer cancel()
-	_, err := j.objects.PutBytes(ctx, name, data)
-	return err
-}
-
-func (j *Journal) remove(ctx context.Context, name string) error {
-	if err := j.objects.Delete(ctx, name); !errors.Is(err, jetstream.ErrObjectNotFound) {
-		return err
-	}
-	return nil
-}

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,8 +16,7 @@ var ErrUnsafe = errors.New("NATS is unsafe for a ledger")
 // Passing reports whether an error is JetStream's, and may be over in a moment.
 func Passing(err error) bool {
 	_, refused := errors.AsType[jetstream.JetStreamError](err)
-	return refused || slices.ContainsFunc([]error{nats.ErrNoResponders, nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrDisconnected, context.DeadlineExceeded},
-		func(passing error) bool { return errors.Is(err, passing) })
+	return refused || noAnswer(err)
 }
 
 // replicas is how many copies a new stream gets.
