@@ -74,9 +74,14 @@ func newStage(ctx context.Context, r *harness.Report, script testbed.Script, too
 		Binary: r.Arguments.Binary, NATS: swarm.NATSServer, Home: home, Password: "chaos", Port: 8000, Environ: testbed.Environ(home), Network: network,
 	})
 	r.Cleanup(func() {
-		if s.Stop(syscall.SIGKILL); !r.OK {
+		if !r.OK {
+			for _, member := range s.Members { // its log then ends with what each goroutine was waiting for
+				member.Signal(syscall.SIGCONT)
+				member.Stop(syscall.SIGQUIT)
+			}
 			r.Keep(home, "*.log")
 		}
+		s.Stop(syscall.SIGKILL)
 	})
 	if err != nil {
 		return nil, err
