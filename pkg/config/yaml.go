@@ -19,7 +19,7 @@ import (
 )
 
 // verbatim are the keys whose values go on to others as JSON, and so keep their YAML types.
-var verbatim = []string{"params", "schema", "body", "arguments", "needsApproval", "needs_approval"}
+var verbatim = []string{"params", "schema", "body", "arguments"}
 
 // ParseYAML reads one document of keys and values. Scalars stay text, so that an amount means exactly its digits.
 func ParseYAML(data []byte) (map[string]any, error) {
@@ -77,7 +77,7 @@ func eachText(node *yaml.Node, visit func(scalar *yaml.Node)) {
 		visit(node)
 	}
 	for i, child := range node.Content {
-		if node.Kind != yaml.MappingNode || i%2 == 0 || !slices.Contains(verbatim, node.Content[i-1].Value) {
+		if node.Kind != yaml.MappingNode || i%2 == 0 || !slices.Contains(verbatim, strings.ToLower(node.Content[i-1].Value)) {
 			eachText(child, visit)
 		}
 	}
@@ -168,17 +168,9 @@ func fromText(from, to reflect.Value) (any, error) {
 	}
 	switch to.Kind() {
 	case reflect.Int, reflect.Int32, reflect.Int64:
-		n, err := strconv.ParseUint(strings.ReplaceAll(text, "_", ""), 10, 31)
-		if err != nil {
-			return nil, fmt.Errorf("%q is not a whole number from 0 to 2147483647", text)
-		}
-		return n, nil
+		return ParseCount(text)
 	case reflect.Bool:
-		var truth bool
-		if err := yaml.Unmarshal([]byte(strings.ToLower(text)), &truth); err != nil || text == "" {
-			return nil, fmt.Errorf("%q is not true or false", text)
-		}
-		return truth, nil
+		return ParseTruth(text)
 	case reflect.Map, reflect.Struct:
 		if text != "" {
 			return nil, fmt.Errorf("expected keys with values, not %.60q", text)
@@ -192,4 +184,21 @@ func fromText(from, to reflect.Value) (any, error) {
 	default:
 		return text, nil
 	}
+}
+
+// ParseCount reads a scalar that is a whole number.
+func ParseCount(text string) (uint64, error) {
+	n, err := strconv.ParseUint(strings.ReplaceAll(text, "_", ""), 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("%.60q is not a whole number from 0 to 2147483647", text)
+	}
+	return n, nil
+}
+
+// ParseTruth reads a scalar such as true, No or on.
+func ParseTruth(text string) (truth bool, err error) {
+	if err := yaml.Unmarshal([]byte(strings.ToLower(text)), &truth); err != nil || text == "" {
+		return false, fmt.Errorf("%.60q is not true or false", text)
+	}
+	return truth, nil
 }
