@@ -2,14 +2,12 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
 
-const (
-	forever = "forever"
-	day     = 24 * time.Hour
-)
+const forever = "forever"
 
 // Age is a length of time that may be written in days. Zero is for ever.
 type Age time.Duration
@@ -21,16 +19,12 @@ func (a *Age) UnmarshalText(text []byte) error {
 		*a = 0
 		return nil
 	}
-	times := time.Duration(1)
-	if days, ok := strings.CutSuffix(strings.Replace(written, "days", "d", 1), "d"); ok {
-		written, times = days+"h", 24
-	}
 	// Only one unit, and not minutes: "6m" may well mean months, and what it removes is gone.
-	length, err := time.ParseDuration(written)
-	if unit := strings.TrimLeft(written, "0123456789."); err != nil || unit != "h" && unit != "s" || length <= 0 || length > 100*365*day/times {
+	length, err := ParseLength(written)
+	if err != nil || !slices.Contains([]string{"days", "day", "d", "h", "s"}, strings.TrimLeft(written, "0123456789.")) {
 		return fmt.Errorf("%.40q is not an age: write days or hours, like 90d or 36h, or %s", text, forever)
 	}
-	*a = Age(length * times)
+	*a = Age(length)
 	return nil
 }
 

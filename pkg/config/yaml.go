@@ -160,11 +160,7 @@ func fromText(from, to reflect.Value) (any, error) {
 		return target, target.UnmarshalText([]byte(text))
 	}
 	if to.Type() == reflect.TypeFor[time.Duration]() {
-		duration, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-		if err != nil || duration <= 0 {
-			return nil, fmt.Errorf("%q is not a length of time: write it like 500ms, 30s, 10m or 24h", text)
-		}
-		return duration, nil
+		return ParseLength(text)
 	}
 	switch to.Kind() {
 	case reflect.Int, reflect.Int32, reflect.Int64:

@@ -138,6 +138,7 @@ func (l *load) audit(ctx context.Context, r *harness.Report, p *provider) (*evid
 		}
 	}
 	r.Fact("journal", counts)
+	r.Fact("the longest that a run stood still", found.standstills())
 	r.Fact("acknowledged", map[string]int{"runs": len(l.told.runs), "compatible calls": len(l.told.calls), "outside holds": len(l.told.holds), "failed requests": len(l.failures)})
 	return found, nil
 }
@@ -179,4 +180,21 @@ func (e *evidence) save(path string) error {
 		text = fmt.Appendln(text, id, entry)
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, text, 0o600))
+}
+
+// standstills gives, for each kind of run, the longest time between two of a run's events.
+func (e *evidence) standstills() map[string]string {
+	kinds, last := map[string]pb.RunKind{}, map[string]time.Time{}
+	longest, described := map[pb.RunKind]time.Duration{}, map[string]string{}
+	for _, event := range e.journal {
+		id, at := event.GetRunId(), event.GetTime().AsTime()
+		if opened := event.GetRunOpened(); opened != nil {
+			kinds[id] = opened.GetKind()
+		} else if kind, known := kinds[id]; known && at.Sub(last[id]) > longest[kind] {
+			longest[kind] = at.Sub(last[id])
+			described[kind.String()] = fmt.Sprint(longest[kind].Round(100*time.Millisecond), " in ", id)
+		}
+		last[id] = at
+	}
+	return described
 }

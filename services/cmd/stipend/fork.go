@@ -24,7 +24,7 @@ func (l *limitFlags) add(cmd *cobra.Command) {
 	flags.Int32Var(&l.limits.MaxHops, "max-hops", 0, "limit on started nodes")
 	flags.Int32Var(&l.limits.MaxFanOut, "max-fan-out", 0, "limit on the nodes after one node, and on the tool calls of one turn")
 	flags.Int32Var(&l.limits.MaxDepth, "max-depth", 0, "limit on the nodes in a chain, through sub-runs too")
-	flags.DurationVar(&l.maxDuration, "max-duration", 0, "start no call later than this, such as 30s")
+	lengthFlag(flags, &l.maxDuration, "max-duration", "start no call after this `time`, such as 30s")
 }
 
 // given is nil if no flag was.

@@ -47,7 +47,7 @@ func createKeyCommand(asJSON *bool) *cobra.Command {
 	request := new(pb.CreateKeyRequest)
 	cmd := &cobra.Command{
 		Use: "create", Short: "Create a key, and print its secret this once", Args: cobra.NoArgs,
-		Example: "  export STIPEND_KEY=$(stipend keys create --principal acme/research --ttl 720h)",
+		Example: "  export STIPEND_KEY=$(stipend keys create --principal acme/research --ttl 30d)",
 		RunE: calling(func(ctx context.Context, c *client.Client, _ []string) error {
 			for _, name := range rights {
 				right := pb.Right(pb.Right_value["RIGHT_"+strings.ToUpper(strings.TrimSpace(name))])
@@ -73,7 +73,7 @@ func createKeyCommand(asJSON *bool) *cobra.Command {
 	cmd.Flags().StringVar(&request.Principal, "principal", "", "tenant, tenant/project or tenant/project/user (default: your key's)")
 	cmd.Flags().StringSliceVar(&rights, "rights", []string{"run", "read"}, "run, read, approve, admin")
 	cmd.Flags().StringVar(&request.Name, "name", "", "what the key is for")
-	cmd.Flags().DurationVar(&ttl, "ttl", 0, "how long it lasts, such as 720h (default: for ever)")
+	lengthFlag(cmd.Flags(), &ttl, "ttl", "the `time` for which it lasts, such as 30d (default: for ever)")
 	return cmd
 }
 

@@ -93,9 +93,7 @@ func (f *memoryFlags) remember() *cobra.Command {
 			for _, uri := range sources {
 				request.Sources = append(request.Sources, &pb.MemorySource{Uri: uri})
 			}
-			if ttl < 0 {
-				return usageError("--ttl is below zero")
-			} else if ttl > 0 {
+			if ttl > 0 {
 				request.ValidUntil = timestamppb.New(time.Now().Add(ttl))
 			}
 			if cmd.Flags().Changed("confidence") {
@@ -111,7 +109,7 @@ func (f *memoryFlags) remember() *cobra.Command {
 	cmd.Flags().StringVar(&kind, "kind", "fact", "working, episode, fact, playbook or policy")
 	cmd.Flags().StringArrayVar(&sources, "source", []string{"cli"}, "where it is from, such as a URL; may be repeated")
 	cmd.Flags().StringVar(&request.Supersedes, "supersedes", "", "the id of the record that it replaces")
-	cmd.Flags().DurationVar(&ttl, "ttl", 0, "how long it is valid, such as 720h (default: for ever)")
+	lengthFlag(cmd.Flags(), &ttl, "ttl", "the `time` for which it is valid, such as 30d (default: for ever)")
 	cmd.Flags().Float64Var(&confidence, "confidence", 0, "from 0 to 1")
 	return f.scoped(cmd)
 }
