@@ -82,11 +82,14 @@ func fieldsOf(value gjson.Result) object {
 	if !value.IsObject() {
 		return nil
 	}
-	fields := make(object, 0, 6)
-	value.ForEach(func(key, value gjson.Result) bool {
-		fields = append(fields, field{key.Str, value.Raw})
-		return true
-	})
+	fields, key := make(object, 0, 6), ""
+	for raw := range members(value.Raw) {
+		if key == "" {
+			key = raw
+		} else {
+			fields, key = append(fields, field{gjson.Parse(key).Str, raw}), ""
+		}
+	}
 	return fields
 }
 

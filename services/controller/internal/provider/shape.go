@@ -3,8 +3,8 @@ package provider
 import (
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/segmentio/asm/ascii"
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/unicode/norm"
 
@@ -85,10 +85,11 @@ func (s *shape) each(value gjson.Result, where string, depth int, visit func(obj
 	case value.IsObject():
 		visit(s.fields(value, where))
 	case value.IsArray():
-		value.ForEach(func(_, item gjson.Result) bool {
-			s.each(item, where, depth+1, visit)
-			return s.err == nil
-		})
+		for item := range members(value.Raw) {
+			if s.each(gjson.Parse(item), where, depth+1, visit); s.err != nil {
+				break
+			}
+		}
 	}
 }
 
@@ -127,37 +128,19 @@ func (s *shape) context(field string) { s.window, s.mutable = field, true }
 // Tokenizers never make more than a token of a byte.
 func textBound(text string) int64 {
 	bound := int64(len(text))
-	if isASCII(text) && !strings.Contains(text, `\u`) {
+	if cannotGrow(text) {
 		return bound
 	}
 	eachString(text, func(raw string) {
-		if decoded := gjson.Parse(raw).Str; !isASCII(decoded) {
-			bound += int64(max(0, normalSize(norm.NFC, decoded)-len(raw), normalSize(norm.NFKC, decoded)-len(raw)))
+		if !cannotGrow(raw) {
+			decoded := gjson.Parse(raw).Str
+			bound += int64(max(0, len(norm.NFC.String(decoded))-len(raw), len(norm.NFKC.String(decoded))-len(raw)))
 		}
 	})
 	return bound
 }
 
-func normalSize(form norm.Form, text string) int { return len(form.String(text)) }
-
-func isASCII(text string) bool {
-	for ; len(text) >= 8; text = text[8:] {
-		if text[0]|text[1]|text[2]|text[3]|text[4]|text[5]|text[6]|text[7] >= utf8.RuneSelf {
-			return false
-		}
-	}
-	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
-}
-
-// eachString visits every string of valid JSON, quotes included, in one pass at any depth.
-func eachString(text string, visit func(raw string)) {
-	for {
-		start := strings.IndexByte(text, '"')
-		if start < 0 {
-			return
-		}
-		raw := gjson.Parse(text[start:]).Raw
-		visit(raw)
-		text = text[start+len(raw):]
-	}
+// cannotGrow reports whether JSON text is plainly in both normal forms already, with no character hidden in an escape.
+func cannotGrow(text string) bool {
+	return !strings.Contains(text, `\u`) && (ascii.ValidString(text) || norm.NFKC.QuickSpanString(text) == len(text))
 }
