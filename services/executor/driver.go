@@ -180,7 +180,9 @@ func (d *driver) launch(ctx context.Context, node *graph.Node) {
 	task := d.task(node)
 	ctx, d.running[node.ID()] = context.WithCancel(ctx)
 	left := d.left[node.ID()]
-	d.tasks.Go(func() {
+	d.tasks.Add(1)
+	d.executor.workers.start(func() {
+		defer d.tasks.Done()
 		result := task.perform(ctx)
 		d.clear(task.spec.GetId(), left)
 		result.end.NodeId = task.spec.GetId()

@@ -46,9 +46,10 @@ type Options struct {
 // Executor serves any run, and drives those on the lanes that it has been given through [Executor.Duties].
 type Executor struct {
 	Options
-	turn  atomic.Uint32
-	view  *view.View
-	tools *tools.Box
+	turn    atomic.Uint32
+	view    *view.View
+	tools   *tools.Box
+	workers workers
 	// used counts the run lanes that were in use at the start.
 	used int
 	// shares counts each tenant's drivers, and its runs that are being started.
@@ -61,7 +62,7 @@ type Executor struct {
 
 // Open returns an executor that owns no lane yet.
 func Open(ctx context.Context, o Options) (_ *Executor, err error) {
-	e := &Executor{Options: o, drivers: map[string]*driver{}, tools: tools.New(o.Getenv, o.Log)}
+	e := &Executor{Options: o, drivers: map[string]*driver{}, workers: make(workers), tools: tools.New(o.Getenv, o.Log)}
 	e.tools.Memory = o.Memory
 	if e.used, err = o.Journal.Lanes(ctx, journal.Run, 1); err == nil {
 		e.view, err = view.Open(ctx, o.Journal, o.StorePath, o.Log)
