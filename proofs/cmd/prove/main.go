@@ -55,6 +55,7 @@ var proofs = []harness.Proof{
 	speed.Gateway,
 	speed.Holds,
 	speed.A2A,
+	speed.Clients,
 	traces.Export,
 	traces.Jaeger,
 	deploy.Files,

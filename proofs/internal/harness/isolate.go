@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -15,6 +16,9 @@ const isolatedMark = "PROVE_ISOLATED"
 
 // run runs a proof here, or installs its outside programs and runs it again where they can reach nothing.
 func (r *Report) run(ctx context.Context, proof Proof) error {
+	if proof.Group == "bench" {
+		syscall.Sync() // or what a build or an install has left unwritten holds up an fsync in the middle of a round
+	}
 	switch r.shares = proof.Shares; {
 	case proof.Install == nil:
 		return proof.Run(ctx, r)

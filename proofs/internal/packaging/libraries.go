@@ -21,8 +21,8 @@ var Libraries = harness.Proof{
 		venv/bin/pip install --quiet dist/*.whl
 		echo '{"type": "module"}' >package.json
 		npm install --no-audit --no-fund ./dist/*.tgz typescript@5.9.3 @types/node@20
-		cp "$REPO"/proto/clients/python/{example.py,tests/test_client.py} "$REPO"/proto/clients/typescript/{example.ts,test/client.test.ts} .
-		npx tsc --strict --target es2022 --module nodenext example.ts client.test.ts
+		cp "$REPO"/proto/clients/python/{example.py,tests/*.py} "$REPO"/proto/clients/typescript/{example.ts,test/*.ts} .
+		npx tsc --strict --target es2022 --module nodenext example.ts client.test.ts timing.ts
 		go build -C "$REPO" -o "$PWD/example" ./docs/examples/go`)},
 	Run: libraries,
 }

@@ -36,7 +36,7 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 		make func(string, int, int32) *pb.Graph
 	}{{"chain", testbed.Chain}, {"fan-out", diamond}} {
 		calls := s.provider.Calls.Load()
-		nodes, err := s.tenfold(ctx, r, shape.name, 1000, func(nodes int) *pb.Graph { return shape.make("n", nodes, 0) })
+		nodes, err := s.tenfoldGraphs(ctx, r, shape.name, 1000, func(nodes int) *pb.Graph { return shape.make("n", nodes, 0) })
 		if err != nil {
 			return err
 		}
@@ -46,18 +46,23 @@ func benchGraphs(ctx context.Context, r *harness.Report) error {
 	return nil
 }
 
-// tenfold times graphs of a size and of ten times it, in turn, after one to warm up. It returns the sum of their sizes.
-func (s *stage) tenfold(ctx context.Context, r *harness.Report, name string, small int, graph func(size int) *pb.Graph) (total int, _ error) {
+// tenfoldGraphs is [tenfold] for a run of a graph, and its trace.
+func (s *stage) tenfoldGraphs(ctx context.Context, r *harness.Report, name string, small int, graph func(size int) *pb.Graph) (int, error) {
+	return tenfold(r, name, small, func(size int) (map[string]float64, error) { return s.timeGraph(ctx, graph(size)) })
+}
+
+// tenfold has work of a size and of ten times it timed in turn, after one to warm up. It returns the sum of their sizes.
+func tenfold(r *harness.Report, name string, small int, timed func(size int) (seconds map[string]float64, _ error)) (total int, _ error) {
 	large := 10 * small
 	seconds := map[int]map[string]Series{small: {}, large: {}}
 	for i, size := range append([]int{small}, slices.Repeat([]int{large, small}, 3)...) {
-		took, err := s.timeGraph(ctx, graph(size))
+		took, err := timed(size)
 		if total += size; err != nil {
 			return 0, err
 		}
 		for work, length := range took {
 			if i > 0 {
-				seconds[size][work] = append(seconds[size][work], length.Seconds())
+				seconds[size][work] = append(seconds[size][work], length)
 			}
 		}
 	}
@@ -69,10 +74,10 @@ func (s *stage) tenfold(ctx context.Context, r *harness.Report, name string, sma
 }
 
 // timeGraph runs a graph, and then reads all its events back as a trace.
-func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (map[string]time.Duration, error) {
+func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (map[string]float64, error) {
 	c, began := client.New(s.URL, s.key), time.Now()
 	started, err := c.Runs.StartRun(ctx, &pb.StartRunRequest{Graph: graph, Budget: "10000", Wait: true})
-	run, took := started.GetRun(), map[string]time.Duration{"the run": time.Since(began)}
+	run, took := started.GetRun(), map[string]float64{"the run": time.Since(began).Seconds()}
 	if err == nil && run.GetState() != pb.RunState_RUN_STATE_COMPLETED {
 		err = fmt.Errorf("run %s is %v: %s", run.GetId(), run.GetState(), run.GetReason())
 	}
@@ -81,7 +86,7 @@ func (s *stage) timeGraph(ctx context.Context, graph *pb.Graph) (map[string]time
 	}
 	if began = time.Now(); err == nil {
 		_, err = c.Traces.GetTrace(ctx, &pb.GetTraceRequest{RunId: run.GetId()})
-		took["GetTrace"] = time.Since(began)
+		took["GetTrace"] = time.Since(began).Seconds()
 	}
 	return took, err
 }

@@ -40,7 +40,7 @@ func benchLong(ctx context.Context, r *harness.Report) error {
 		return err
 	}
 
-	turns, err := s.tenfold(ctx, r, "an agent, by turns", 40, func(turns int) *pb.Graph {
+	turns, err := s.tenfoldGraphs(ctx, r, "an agent, by turns", 40, func(turns int) *pb.Graph {
 		turnsLeft.Store(int32(turns))
 		node := testbed.Agent("a", "create_reminder")
 		node.Input.MaxTurns = int32(turns)
@@ -50,7 +50,7 @@ func benchLong(ctx context.Context, r *harness.Report) error {
 		return err
 	}
 	r.Check("every turn was one provider call", calls.Load() == int64(turns), "%d calls for %d turns", calls.Load(), turns)
-	_, err = s.tenfold(ctx, r, "a prompt, by KB", 100, func(kilobytes int) *pb.Graph {
+	_, err = s.tenfoldGraphs(ctx, r, "a prompt, by KB", 100, func(kilobytes int) *pb.Graph {
 		graph := testbed.Chain("n", 1, 0)
 		graph.Nodes[0].Input.Prompt = strings.Repeat("long text ", 100*kilobytes)
 		return graph
