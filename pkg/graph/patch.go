@@ -4,11 +4,15 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"unicode/utf8"
 
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
-var nodeID = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`)
+// A count in the expression would add milliseconds to the start of every command.
+var idCharacters = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]*$`)
+
+func validID(id string) bool { return utf8.RuneCountInString(id) <= 64 && idCharacters.MatchString(id) }
 
 // Check says why a patch is illegal, if it is, and changes nothing.
 func (g *Graph) Check(p *pb.GraphPatch) error {
@@ -23,7 +27,7 @@ func (g *Graph) Check(p *pb.GraphPatch) error {
 	const unknown, pending, waiting = pb.NodeState_NODE_STATE_UNSPECIFIED, pb.NodeState_NODE_STATE_PENDING, pb.NodeState_NODE_STATE_WAITING
 
 	for _, spec := range p.GetAdd() {
-		if !nodeID.MatchString(spec.GetId()) {
+		if !validID(spec.GetId()) {
 			return fmt.Errorf(`node id %.80q is not 1 to 64 letters, digits, "_", "-" and "."`, spec.GetId())
 		}
 		if state(spec.GetId()) != unknown {
