@@ -126,7 +126,7 @@ func (a *agent) ask(ctx context.Context, turn int32, last bool) (*pb.CallRespons
 	if bought := a.bought[turn]; len(bought.GetToolCalls()) > 0 {
 		return &pb.CallResponse{Outcome: &pb.CallResponse_Result{Result: bought}}, nil
 	}
-	quote, err := a.driver.executor.Controller.Quote(ctx, &pb.QuoteRequest{Run: a.driver.ref, PromptBytes: int32(proto.Size(a.prompt))})
+	quote, err := persist(ctx, a.driver.executor.Controller.Quote, &pb.QuoteRequest{Run: a.driver.ref, PromptBytes: int32(proto.Size(a.prompt))})
 	if err != nil {
 		return nil, err
 	}

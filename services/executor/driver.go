@@ -287,7 +287,7 @@ func (d *driver) stop(ctx context.Context, state pb.RunState, reason string) err
 func (d *driver) end(ctx context.Context) error {
 	if d.stopping.GetState() == pb.RunState_RUN_STATE_CANCELED {
 		d.lane.read(func() { d.below(func(sub *driver) { sub.cancel("run " + d.ref.GetId() + " above it was canceled") }) })
-		if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref}); err != nil {
+		if _, err := persist(ctx, d.executor.Controller.CloseRun, &pb.CloseRunRequest{Run: d.ref}); err != nil {
 			return fmt.Errorf("seal the account: %w", err)
 		}
 	}
@@ -295,7 +295,7 @@ func (d *driver) end(ctx context.Context) error {
 	if d.tasks.Wait(); ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if _, err := d.executor.Controller.CloseRun(ctx, &pb.CloseRunRequest{Run: d.ref, Wait: true}); err != nil {
+	if _, err := persist(ctx, d.executor.Controller.CloseRun, &pb.CloseRunRequest{Run: d.ref, Wait: true}); err != nil {
 		return fmt.Errorf("close the account: %w", err)
 	}
 	return d.lane.Commit(ctx, func(tx *journal.Tx) error {

@@ -59,7 +59,7 @@ func (t *task) judge(ctx context.Context, request *pb.JudgeRequest) (*pb.Verdict
 	var response *pb.JudgeResponse
 	err := d.funded(ctx, t.spec.GetId(), func(pause bool) (_ *pb.Refusal, err error) {
 		request.Pause = pause
-		response, err = persist(ctx, func() (*pb.JudgeResponse, error) { return d.executor.Judge.Judge(ctx, request) })
+		response, err = persist(ctx, d.executor.Judge.Judge, request)
 		return response.GetRefusal(), err
 	})
 	if response.GetVerdict() == nil {

@@ -59,7 +59,7 @@ func (d *driver) plan(ctx context.Context) error {
 		d.offer(ctx, request)
 		err := d.funded(ctx, "", func(pause bool) (_ *pb.Refusal, err error) {
 			request.Pause = pause
-			response, err = persist(ctx, func() (*pb.PlanResponse, error) { return d.executor.Planner.Plan(ctx, request) })
+			response, err = persist(ctx, d.executor.Planner.Plan, request)
 			return response.GetPaused(), err
 		})
 		d.proposed <- proposal{request, response, err}

@@ -23,7 +23,7 @@ func (d *driver) recover(ctx context.Context) error {
 	if d.stopping != nil {
 		return nil
 	}
-	bought, err := d.executor.Controller.ListResults(ctx, &pb.ListResultsRequest{Run: d.ref})
+	bought, err := persist(ctx, d.executor.Controller.ListResults, &pb.ListResultsRequest{Run: d.ref})
 	if err != nil && connect.CodeOf(err) == connect.CodeFailedPrecondition && d.started.GetParent() != nil {
 		return d.abandon(ctx)
 	} else if err != nil {

@@ -229,7 +229,7 @@ func (t *task) call(ctx context.Context, turn int32, prompt *pb.Prompt) (respons
 	request.Early = t.followed && !request.GetLoop() && request.GetCache() == "" // a loop acts on its replies itself, and the cache stores them
 	err = d.funded(ctx, t.spec.GetId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
-		response, err = persist(ctx, func() (*pb.CallResponse, error) { return d.executor.Controller.Call(ctx, request) })
+		response, err = persist(ctx, d.executor.Controller.Call, request)
 		d.received(response)
 		return response.GetRefusal(), err
 	})
@@ -256,9 +256,9 @@ func outcomeOf(response *pb.CallResponse, err error) outcome {
 }
 
 // persist repeats a call to another service for as long as that is unavailable, as it is to a call that waited too long.
-func persist[T any](ctx context.Context, call func() (T, error)) (T, error) {
+func persist[Request, Response any](ctx context.Context, call func(context.Context, Request) (Response, error), request Request) (Response, error) {
 	for {
-		response, err := call()
+		response, err := call(ctx, request)
 		if err == nil || connect.CodeOf(err) != connect.CodeUnavailable {
 			return response, err
 		}

@@ -147,7 +147,9 @@ func (d *driver) holdTool(ctx context.Context, request *pb.HoldToolRequest) (hel
 	err = d.funded(ctx, request.GetNodeId(), func(pause bool) (*pb.Refusal, error) {
 		request.Pause = pause
 		// The hold's id must come back even if the node is canceled meanwhile, or nobody would free it.
-		held, err = persist(ctx, func() (*pb.HoldToolResponse, error) { return d.executor.Controller.HoldTool(d.lane.life, request) })
+		held, err = persist(ctx, func(_ context.Context, request *pb.HoldToolRequest) (*pb.HoldToolResponse, error) {
+			return d.executor.Controller.HoldTool(d.lane.life, request)
+		}, request)
 		return held.GetRefusal(), err
 	})
 	return held, err
@@ -234,7 +236,7 @@ func (u *use) settle() error {
 		request.Release, request.Note = true, clip(u.result.GetError(), outcomeBytes)
 	}
 	life := u.lane.life
-	response, err := persist(life, func() (*pb.SettleToolResponse, error) { return u.executor.Controller.SettleTool(life, request) })
+	response, err := persist(life, u.executor.Controller.SettleTool, request)
 	u.halted = response.GetHalted()
 	return err
 }

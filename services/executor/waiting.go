@@ -192,7 +192,7 @@ func (d *driver) recoverPause(ctx context.Context) error {
 		return nil
 	}
 	d.pauseEnds = time.After(time.Until(pause.GetExpires().AsTime()))
-	quote, err := d.executor.Controller.Quote(ctx, &pb.QuoteRequest{Run: d.ref})
+	quote, err := persist(ctx, d.executor.Controller.Quote, &pb.QuoteRequest{Run: d.ref})
 	if err != nil || quote.GetBudget() == pause.GetBudget() {
 		return err
 	}
@@ -217,7 +217,7 @@ func (d *driver) funded(ctx context.Context, node string, ask func(pause bool) (
 		if err != nil || refusal.GetDecision() != pb.Decision_DECISION_PAUSE {
 			return err
 		}
-		quote, err := d.executor.Controller.Quote(ctx, &pb.QuoteRequest{Run: top.ref})
+		quote, err := persist(ctx, d.executor.Controller.Quote, &pb.QuoteRequest{Run: top.ref})
 		if err != nil {
 			return err
 		}
