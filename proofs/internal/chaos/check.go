@@ -49,6 +49,7 @@ type checker struct {
 }
 
 type checkedRun struct {
+	parent           *checkedRun
 	project, group   string
 	budget, used     int64
 	started, endings int
@@ -109,6 +110,9 @@ func (c *checker) fold(e *pb.Event) {
 			project: opened.GetPrincipal()[:strings.LastIndexByte(opened.GetPrincipal(), '/')], group: cmp.Or(opened.GetJobKey(), trace[:min(32, len(trace))]),
 			budget: nanos(opened.GetBudget()), settled: map[string]bool{},
 		}
+		if run, parent := c.runs[e.GetRunId()], c.runs[opened.GetParent().GetRunId()]; parent != nil {
+			run.parent, run.group = parent, parent.group
+		}
 	case opened != nil || run == nil:
 		c.violated(kept, "run %s opens twice, or never", e.GetRunId())
 	case e.GetRunStarted() != nil:
@@ -125,7 +129,9 @@ func (c *checker) fold(e *pb.Event) {
 }
 
 func (c *checker) add(run *checkedRun, amount int64) {
-	run.used += amount
+	for above := run; above != nil; above = above.parent {
+		above.used += amount
+	}
 	c.used[run.project] += amount
 	c.used[run.group] += amount
 }
@@ -144,9 +150,15 @@ func (c *checker) hold(run *checkedRun, h *pb.Hold) {
 		return
 	}
 	c.holds[h.GetId()] = &checkedHold{run: run, counts: nanos(h.GetAmount()), open: true}
+	if h.GetCallId() != "" && h.GetAmount() == "0" { // a free tool
+		return
+	}
 	c.attempts[run.group]++
-	if c.add(run, nanos(h.GetAmount())); c.used[run.project] > nanos(projectCap) || run.budget >= 0 && run.used > run.budget {
-		c.violated(ceilings, "hold %s takes its run to %d and %s to %d", h.GetId(), run.used, run.project, c.used[run.project])
+	c.add(run, nanos(h.GetAmount()))
+	for above := run; above != nil; above = above.parent {
+		if c.used[run.project] > nanos(projectCap) || above.budget >= 0 && above.used > above.budget {
+			c.violated(ceilings, "hold %s takes a run to %d of %d, and %s to %d", h.GetId(), above.used, above.budget, run.project, c.used[run.project])
+		}
 	}
 	if h.GetNodeId() != "" && run.settled[call(h)] {
 		c.violated(once, "hold %s is for a call that was settled", h.GetId())

@@ -29,7 +29,7 @@ const (
 	answerWithin = 8 * time.Second
 )
 
-// load is clients of every kind. Each request has a job key, or else a trace id, and every prompt starts with it: "group|".
+// load is clients of every kind. Each request has a job key, or else a trace id, and every prompt has it: "group|".
 type load struct {
 	*stage
 	seed     uint64
@@ -96,19 +96,40 @@ func send[T any](ctx context.Context, r *request, rpc func(context.Context, *doo
 	return rpc(ctx, r.door())
 }
 
-func (r *request) run(ctx context.Context) error {
-	graph := testbed.Fan("n", 8, 0)
-	for i, node := range graph.GetNodes() {
-		if node.Input.Prompt = r.group + "|" + node.GetId(); i >= 4 {
-			node.After = []string{fmt.Sprint("n", r.rng.IntN(i))}
+// graph has eight nodes. In half of the graphs, one is an agent with a tool and one a sub-run.
+func (r *request) graph() *pb.Graph {
+	prompted := func(size int) *pb.Graph {
+		graph := testbed.Fan("n", size, 0)
+		for i, node := range graph.GetNodes() {
+			if node.Input.Prompt = r.group + "|" + node.GetId(); i >= 4 {
+				node.After = []string{fmt.Sprint("n", r.rng.IntN(i))}
+			}
 		}
+		return graph
 	}
-	req := &pb.StartRunRequest{
-		Graph: graph, JobKey: r.group, Principal: r.payer, Budget: []string{"0.015", "1"}[r.rng.IntN(2)], Wait: r.rng.IntN(4) > 0, Stream: new(r.rng.IntN(2) == 0),
+	graph := prompted(8)
+	if nodes := graph.GetNodes(); r.rng.IntN(2) == 0 {
+		nodes[4].Input.Tools, nodes[5].Input = []string{"create_reminder"}, &pb.NodeInput{Graph: prompted(2), Budget: "0.01"}
+	}
+	return graph
+}
+
+// run starts a graph or a planned run, and cancels some of those that it does not wait for.
+func (r *request) run(ctx context.Context) error {
+	req := &pb.StartRunRequest{JobKey: r.group, Principal: r.payer, Budget: []string{"0.015", "1"}[r.rng.IntN(2)], Wait: r.rng.IntN(4) > 0, Stream: new(r.rng.IntN(2) == 0)}
+	if r.rng.IntN(6) == 0 {
+		req.Prompt = r.group + "| Compare tea and coffee."
+	} else {
+		req.Graph = r.graph()
 	}
 	started, err := send(ctx, r, func(ctx context.Context, d *door) (*pb.StartRunResponse, error) { return d.Runs.StartRun(ctx, req) })
 	if err == nil {
 		r.note(func() { r.told.runs = append(r.told.runs, started.GetRun().GetId()) })
+	}
+	if err == nil && !req.GetWait() && r.rng.IntN(2) == 0 {
+		_, err = send(ctx, r, func(ctx context.Context, d *door) (*pb.CancelRunResponse, error) {
+			return d.Runs.CancelRun(ctx, &pb.CancelRunRequest{RunId: started.GetRun().GetId()})
+		})
 	}
 	return err
 }

@@ -32,6 +32,7 @@ var (
 
 var clusterFiles = testbed.Files{
 	"providers.yaml": "providers: {mock: {api: openai-chat, base_url: MOCK_URL/v1, timeout: 2s}}",
+	"tiers.yaml":     "order: [pebble]\ntiers: {pebble: {model: mock/small, max_tokens: 512}}",
 	"runtime.yaml":   "retries: {backoff: 5ms}\nlanes: {ledger: 2, run: 2}",
 	"budgets.yaml":   "job_idle: 5s\nmax_wait: 5s\nprincipals: {'*': {lifetime: 1000000}, '*/*': {lifetime: " + projectCap + "}}",
 }
