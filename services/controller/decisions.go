@@ -54,9 +54,9 @@ func (b *book) resolve(ctx context.Context, req *pb.CloseHoldRequest) (*pb.Close
 		run, result := b.run(req.GetRunId()), charged.GetResult()
 		id := cmp.Or(req.GetHoldId(), b.state.Requested(cmp.Or(req.GetPayer(), run.GetOpened().GetPrincipal()), req.GetRequestId()))
 		node := run.GetNodes()[req.GetNodeId()]
-		if hold := b.state.View().GetHolds()[id]; hold != nil {
-			// A late settlement corrects the charge, but the run may have gone on without its result.
-			if result != nil && hold.GetUnconfirmed() != nil && (node.GetOpen()[req.GetTurn()] != "" || node.GetResults()[req.GetTurn()] != nil) {
+		if b.state.View().GetHolds()[id] != nil {
+			// An attempt that was given up for lost may settle beside its retry. Both are charged, and the first result stands.
+			if result != nil && node.GetResults()[req.GetTurn()] != nil {
 				charged.Result = nil
 			}
 			if events := b.outcome(tx, id, req); events != nil {

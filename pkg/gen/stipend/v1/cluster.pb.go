@@ -744,7 +744,7 @@ type CloseHoldResponse struct {
 	Remaining int64 `protobuf:"varint,1,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	// Set if an overrun has halted the run.
 	Halted string `protobuf:"bytes,2,opt,name=halted,proto3" json:"halted,omitempty"`
-	// The hold had been given up for lost, and a later attempt stands for the call.
+	// Another attempt's result stands for the call.
 	Superseded    bool `protobuf:"varint,3,opt,name=superseded,proto3" json:"superseded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

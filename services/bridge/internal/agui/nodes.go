@@ -131,6 +131,9 @@ func (p *Projector) held(r *run, h *pb.Hold) {
 func (p *Projector) charged(r *run, charged *pb.Charged) {
 	charge := charged.GetCharge()
 	p.state.charge(charge, r.nodes[graph.Owner(charge.GetNodeId())])
+	if n := r.nodes[charge.GetNodeId()]; n != nil && !n.ended && charged.GetResult() != nil {
+		p.revive(charge.GetId(), n)
+	}
 	p.settle(charge.GetId(), charged.GetResult())
 	provider, model, _ := strings.Cut(charge.GetModel(), "/")
 	if model == "" || charge.GetStatus() != pb.ChargeStatus_CHARGE_STATUS_SETTLED {

@@ -80,6 +80,13 @@ func (p *Projector) expect(holdID string, n *node) {
 	}
 }
 
+// revive expects the reply of an attempt that had been given up for lost.
+func (p *Projector) revive(holdID string, n *node) {
+	if p.draft(holdID) == nil {
+		p.drafts[holdID] = &draft{id: holdID + "/final", node: n}
+	}
+}
+
 // speak sends what a client does not have of a draft.
 func (p *Projector) speak(d *draft) {
 	if d.node == nil || d.sent == len(d.text) || p.writesSurface(d.node) {

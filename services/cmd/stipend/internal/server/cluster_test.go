@@ -212,6 +212,38 @@ func TestAMemberThatIsCutOffIsReplacedAndSettlesLate(t *testing.T) {
 	s.matchesBill(run)
 }
 
+func TestALateResultStandsWhateverBecomesOfTheRetry(t *testing.T) {
+	for name, retry := range map[string]reply{"answered": {Text: "second", Output: 100}, "failed": {Status: http.StatusServiceUnavailable}} {
+		t.Run(name, func(t *testing.T) {
+			first, second := testbed.NewGate(), testbed.NewGate()
+			s := newSwarm(t, func(r *request) reply {
+				if r.Number == 1 {
+					return reply{Text: "first", Output: 100, Before: first.Hold}
+				}
+				second.Hold(t.Context(), -1)
+				return retry
+			}, files{"tiers.yaml": testbed.Flat})
+			cut := s.member()
+			id := cut.start(&pb.StartRunRequest{Budget: "1", Graph: testbed.Fan("n", 1, 3000)}).GetId()
+			s.arrive(first, 1)
+			other := s.member()
+			s.awaitBeat(func(beat *pb.Heartbeat) bool { return len(beat.GetHeld()) == 0 && len(beat.GetWanted()) > 0 })
+			cut.options.NATS.Close()
+			s.arrive(second, 1)
+
+			first.Open()
+			other.watch(id, func(e *pb.Event) bool {
+				return e.GetCharged().GetCharge().GetStatus() == pb.ChargeStatus_CHARGE_STATUS_SETTLED
+			})
+			second.Open()
+			run := other.await(id)
+			equal(t, "the answer, and the calls", fmt.Sprint(run.GetAnswer(), " ", s.mock.Calls()), "first 2")
+			contains(t, other.fetch(http.MethodGet, "/agui/runs/"+id, testbed.AdminKey, "").body, `"delta":"first"`)
+			s.matchesBill(run)
+		})
+	}
+}
+
 func TestAStreamThatDropsCommitsIsRefused(t *testing.T) {
 	s := newSwarm(t, nil, nil)
 	s.options.DataDir, s.options.NATS, s.options.Member = t.TempDir(), s.connect(), &server.Member{Services: server.Services}
