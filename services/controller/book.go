@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"time"
 
 	"github.com/stipend-run/stipend/pkg/config"
@@ -25,7 +26,12 @@ type book struct {
 	draining <-chan struct{}
 	// closing signals, by the id of a run or a hold, that it has closed.
 	closing map[string]chan struct{}
+	// withdrawn says when carriers gave up their requests, by id. One may arrive after that, and nobody would close its hold.
+	withdrawn map[string]time.Time
 }
+
+// withdrawnFor is far longer than a request can trail its withdrawal.
+const withdrawnFor = 5 * time.Minute
 
 func (b *book) rules() *ledger.Rules { return &b.config.Load().Rules }
 
@@ -36,6 +42,7 @@ func (b *book) sweep(tx *journal.Tx, lost func(h *pb.Hold, now time.Time) string
 	for _, id := range b.state.OpenHolds(func(h *pb.Hold) bool { return lost(h, tx.Now) != "" }) {
 		b.unconfirm(tx, id, lost(b.state.View().GetHolds()[id].GetHold(), tx.Now))
 	}
+	maps.DeleteFunc(b.withdrawn, func(_ string, at time.Time) bool { return tx.Now.Sub(at) > withdrawnFor })
 	for _, id := range b.state.Idle(tx.Now) {
 		if !b.waits(id) {
 			b.closeRun(tx, id, ledger.Done)

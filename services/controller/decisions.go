@@ -54,6 +54,9 @@ func (b *book) resolve(ctx context.Context, req *pb.CloseHoldRequest) (*pb.Close
 		run, result := b.run(req.GetRunId()), charged.GetResult()
 		id := cmp.Or(req.GetHoldId(), b.state.Requested(cmp.Or(req.GetPayer(), run.GetOpened().GetPrincipal()), req.GetRequestId()))
 		node := run.GetNodes()[req.GetNodeId()]
+		if req.GetRequestId() != "" {
+			b.withdrawn[req.GetRequestId()] = tx.Now
+		}
 		if b.state.View().GetHolds()[id] != nil {
 			// An attempt that was given up for lost may settle beside its retry. Both are charged, and the first result stands.
 			if result != nil && node.GetResults()[req.GetTurn()] != nil {

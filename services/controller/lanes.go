@@ -76,7 +76,7 @@ func (c *Controller) takeControl(ctx context.Context) (_ cluster.Holding, err er
 func (c *Controller) takeBook(ctx context.Context, name string) (_ cluster.Holding, err error) {
 	b := &book{
 		number: journal.Ledger.Number(name), state: ledger.New(), config: c.config, log: c.log, queues: newQueues(), rates: rateLimits{},
-		draining: c.draining, closing: map[string]chan struct{}{},
+		draining: c.draining, closing: map[string]chan struct{}{}, withdrawn: map[string]time.Time{},
 	}
 	if b.lane, err = c.journal.Own(ctx, name, b.state); err != nil {
 		return nil, err

@@ -34,20 +34,45 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// newOwner is a controller that owns ledger lane 0.
+func newOwner(t *testing.T) (*Controller, *book) {
+	log, noEnv := slog.New(slog.DiscardHandler), func(string) string { return "" }
+	embedded, live := must(journal.Embed(t.TempDir(), log)), new(config.Live)
+	t.Cleanup(embedded.Close)
+	live.Store(must(config.Load(t.TempDir(), noEnv)))
+	c := must(Open(t.Context(), Options{Journal: must(journal.Open(t.Context(), embedded.Conn, log)), Config: live, Log: log, Getenv: noEnv}))
+	holding := must(c.takeBook(t.Context(), journal.Ledger.Lane(0)))
+	t.Cleanup(func() { holding.Close(context.Background()) })
+	return c, c.books[0].Load()
+}
+
+func admission(c *Controller, jobKey string) *pb.AdmitRequest {
+	req := attemptToWire(&ledger.Attempt{Call: policy.Call{External: true, Offers: []policy.Offer{{Worst: pricing.Worst{Fees: 1}}}}, Tool: "outside", Timeout: time.Minute})
+	req.Opening = &pb.Opening{Payer: "a/b/c", Opened: must(opening(c.config.Load(), pb.RunKind_RUN_KIND_EXTERNAL, "a/b/c", "1", jobKey))}
+	return req
+}
+
+// An owner that was frozen takes up a request and its withdrawal together, in either order.
+func TestARequestThatIsOvertakenByItsWithdrawalHoldsNothing(t *testing.T) {
+	c, b := newOwner(t)
+	req := admission(c, "job")
+	req.Carrier, req.RequestId = "other", "other-1"
+	must(b.resolve(t.Context(), &pb.CloseHoldRequest{RequestId: req.GetRequestId(), Payer: "a/b/c", Released: new("the caller left")}))
+	if got, err := (laneService{c}).Admit(t.Context(), req); got.GetHold() != nil || err == nil {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	req.RequestId = "other-2"
+	if got := must(laneService{c}.Admit(t.Context(), req)); got.GetHold().GetId() != ledger.HoldID(got.GetRunId(), 1) {
+		t.Fatalf("the next request got %v", got)
+	}
+}
+
 // An answer can be lost, and the run closed, before the carrier asks again. Its id may then be the one that the carrier sends.
 func TestARepeatedRequestNeverReopensARun(t *testing.T) {
-	ctx, log, noEnv := t.Context(), slog.New(slog.DiscardHandler), func(string) string { return "" }
-	embedded := must(journal.Embed(t.TempDir(), log))
-	defer embedded.Close()
-	var live config.Live
-	live.Store(must(config.Load(t.TempDir(), noEnv)))
-	c := must(Open(ctx, Options{Journal: must(journal.Open(ctx, embedded.Conn, log)), Config: &live, Log: log, Getenv: noEnv}))
-	defer must(c.takeBook(ctx, journal.Ledger.Lane(0))).Close(context.WithoutCancel(ctx))
-	b := c.books[0].Load()
-
+	ctx := t.Context()
+	c, b := newOwner(t)
 	for _, jobKey := range []string{"", "job"} {
-		req := attemptToWire(&ledger.Attempt{Call: policy.Call{External: true, Offers: []policy.Offer{{Worst: pricing.Worst{Fees: 1}}}}, Tool: "outside", Timeout: time.Minute})
-		req.Opening = &pb.Opening{Payer: "a/b/c", Opened: must(opening(live.Load(), pb.RunKind_RUN_KIND_EXTERNAL, "a/b/c", "1", jobKey))}
+		req := admission(c, jobKey)
 		seen := map[string]bool{}
 		for range 3 {
 			got := must(laneService{c}.Admit(ctx, req))

@@ -64,7 +64,11 @@ func (q *queues) dequeue(w *waiter) {
 
 // decide decides a waiter afresh, and reports whether it is still where it was.
 func (b *book) decide(tx *journal.Tx, w *waiter) (stays bool) {
-	w.outcome, w.err = b.state.Admit(tx.Now, b.rules(), w.attempt)
+	if _, withdrawn := b.withdrawn[w.attempt.RequestID]; withdrawn {
+		w.outcome, w.err = ledger.Outcome{}, context.Canceled
+	} else {
+		w.outcome, w.err = b.state.Admit(tx.Now, b.rules(), w.attempt)
+	}
 	tx.Emit(w.outcome.Events...)
 	blocker := w.outcome.Blocker
 	if w.place != nil && blocker == w.blocker {
