@@ -7,7 +7,8 @@ from time import perf_counter
 import stipend
 
 client, size = stipend.Client(), int(sys.argv[1])
-nodes = [stipend.NodeSpec(id=f"n{i}", after=[f"n{i - 1}"] if i else [], input=stipend.NodeInput(prompt="go on")) for i in range(size)]
+task = stipend.NodeInput(prompt="go on")
+nodes = [stipend.NodeSpec(id=f"n{i}", after=[f"n{i - 1}"] if i else [], input=task) for i in range(size)]
 
 began = perf_counter()
 run = client.run(graph=stipend.Graph(nodes=nodes), budget="100")
