@@ -14,7 +14,7 @@ import (
 	pb "github.com/stipend-run/stipend/pkg/gen/stipend/v1"
 )
 
-// attemptTimeout is short, since a write that went to a server as it was lost is never answered. It grows with the size, and while attempts fail.
+// attemptTimeout is short, since a write that went to a server as it was lost is never answered. It grows with the size, and while attempts time out.
 const attemptTimeout = time.Second
 
 var (
@@ -104,9 +104,12 @@ func (l *Lane) store(ctx context.Context, after uint64, commit []byte) (sequence
 // persist repeats a write until it succeeds, the lane is fenced, or the context ends.
 func (l *Lane) persist(ctx context.Context, size int, write func(context.Context) error) error {
 	pause := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
-	for tries := 0; ; tries++ {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(min(max(1, tries-8), 30)+size>>20))
+	for tries, timeouts := 0, 0; ; tries++ {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(min(max(1, timeouts-8), 30)+size>>20))
 		err := write(attempt)
+		if attempt.Err() != nil {
+			timeouts++
+		}
 		cancel()
 		if err == nil && tries > 0 {
 			l.stalled.Store(false)

@@ -135,3 +135,20 @@ func TestACheckpointThatHangsHoldsUpNeitherCommitsNorTheFence(t *testing.T) {
 		t.Errorf("%d checkpoints were begun", store.saves.Load())
 	}
 }
+
+// An election refuses writes at once for seconds on end. If the next is then lost, it must not be waited on for long.
+func TestRefusalsDoNotLengthenTheWaitForAWrite(t *testing.T) {
+	lane, _ := own(t, newJournal(t))
+	refusals := 0
+	if err := lane.persist(t.Context(), 0, func(ctx context.Context) error {
+		if deadline, _ := ctx.Deadline(); time.Until(deadline) > attemptTimeout {
+			t.Errorf("after %d refusals, an attempt may take %v", refusals, time.Until(deadline))
+		}
+		if refusals++; refusals <= 11 {
+			return nats.ErrNoResponders
+		}
+		return nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
