@@ -60,10 +60,11 @@ const NeverBegan = "the server stopped before the run began: start it again"
 // Close closes a run, or seals it if it has open holds or sub-runs. [State.Finish] then closes it after the last of them.
 func (s *State) Close(runID string, why Ending) []*pb.Event {
 	run := s.data.GetRuns()[runID]
+	busy := run.GetOpenHolds() > 0 || len(run.GetBelow()) > 0
 	switch {
-	case run == nil || run.GetSealed():
+	case run == nil || run.GetSealed() && (why != Abandoned || busy):
 		return nil
-	case run.GetOpenHolds()+int32(len(run.GetBelow())) == 0 && why != Canceled:
+	case !busy && why != Canceled:
 		return closed(runID, run, why == Abandoned)
 	}
 	return []*pb.Event{{Tenant: tenantOf(run.GetOpened().GetPrincipal()), RunId: runID, Kind: &pb.Event_RunSealed{RunSealed: &pb.RunSealed{Canceled: why == Canceled}}}}

@@ -26,7 +26,7 @@ type book struct {
 	draining <-chan struct{}
 	// closing signals, by the id of a run or a hold, that it has closed.
 	closing map[string]chan struct{}
-	// withdrawn says when carriers gave up their requests, by id. One may arrive after that, and nobody would close its hold.
+	// withdrawn says when a carrier's request was given up, or a run abandoned, by its id. A copy of the request may still arrive, and must open nothing.
 	withdrawn map[string]time.Time
 }
 
@@ -72,12 +72,26 @@ func (b *book) closeHold(tx *journal.Tx, holdID string, events []*pb.Event, last
 
 // closeRun refuses the run's waiting and later calls, and closes it once it has no open hold.
 func (b *book) closeRun(tx *journal.Tx, runID string, why ledger.Ending) {
+	parent := b.run(runID).GetOpened().GetParent()
+	b.seal(tx, runID, why)
+	if b.finish(tx, runID); parent != nil {
+		b.finish(tx, parent.GetRunId())
+	}
+	b.wakeRun(tx, runID)
+}
+
+// seal ends a run's calls, and cancels the runs below it. One of those that has made no call may never have begun.
+// Only the executor knows, so it is left for that to close, or to abandon.
+func (b *book) seal(tx *journal.Tx, runID string, why ledger.Ending) {
 	tx.Emit(b.state.Close(runID, why)...)
 	for _, sub := range b.state.SubRuns(runID) {
-		b.closeRun(tx, sub, ledger.Canceled)
+		if b.run(sub).GetCalls() > 0 {
+			b.closeRun(tx, sub, ledger.Canceled)
+		} else {
+			b.seal(tx, sub, ledger.Canceled)
+			b.wakeRun(tx, sub)
+		}
 	}
-	b.finish(tx, runID)
-	b.wakeRun(tx, runID)
 }
 
 func (b *book) finish(tx *journal.Tx, runID string) {
@@ -123,6 +137,9 @@ func (b *book) awaitClosed(ctx context.Context, signals []chan struct{}) error {
 func (b *book) close(ctx context.Context, runID string, why ledger.Ending, wait bool) error {
 	var signals []chan struct{}
 	err := b.lane.Commit(ctx, func(tx *journal.Tx) error {
+		if why == ledger.Abandoned {
+			b.withdrawn[runID] = tx.Now
+		}
 		if b.closeRun(tx, runID, why); wait && b.run(runID) != nil {
 			signals = append(signals, b.closed(runID))
 		}

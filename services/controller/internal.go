@@ -45,6 +45,9 @@ func opening(cfg *config.Config, kind pb.RunKind, payer principal.Path, budget, 
 
 // openRun opens a run, or finds the one that its job key has.
 func (b *book) openRun(tx *journal.Tx, runID string, opened *pb.RunOpened) (string, error) {
+	if _, abandoned := b.withdrawn[runID]; abandoned {
+		return "", connect.NewError(connect.CodeUnavailable, ledger.NeverBegan)
+	}
 	id, events, err := b.state.Open(tx.Now, runID, opened)
 	if errors.Is(err, ledger.ErrClosed) {
 		return "", coded(err)
